@@ -1,0 +1,1 @@
+"""Questions about traces: summaries, diffs, verdicts, failures and cost."""

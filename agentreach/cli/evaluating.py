@@ -1,0 +1,1 @@
+"""Commands to make cases and replay them."""

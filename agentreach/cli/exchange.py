@@ -1,0 +1,1 @@
+"""Commands to import and export traces."""

@@ -1,0 +1,1 @@
+"""Commands to summarise, compare and judge batches."""

@@ -1,0 +1,1 @@
+"""Commands to make reports and open notebooks."""

@@ -1,0 +1,1 @@
+"""A support desk that shows the main job with no API key."""

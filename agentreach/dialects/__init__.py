@@ -1,0 +1,1 @@
+"""Each provider's message format, translated once."""

@@ -1,0 +1,1 @@
+"""Import traces from other tools, and export them."""

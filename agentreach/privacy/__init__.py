@@ -1,0 +1,1 @@
+"""Personal data and secrets become keyed, stable pseudonyms."""

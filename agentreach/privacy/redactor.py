@@ -1,0 +1,221 @@
+"""Swap personal data for pseudonyms, and back again for the task that saw it."""
+
+import hmac
+import json
+import os
+import re
+import secrets
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from filelock import FileLock
+from pydantic import StringConstraints
+
+from agentreach.privacy import detection
+from agentreach.process.files import private_folder, write_text
+from agentreach.protocol.canonical import clean_text, plain
+from agentreach.protocol.documents import Document
+from agentreach.protocol.errors import BadInput
+from agentreach.protocol.messages import Message, ToolCall
+
+KEY_VARIABLE = "AGENTREACH_PSEUDONYM_KEY"
+PSEUDONYM = re.compile(r"\[[a-z][a-z_]{0,31}:[a-p]{16}\]")
+# Models sometimes drop the brackets.
+_LOOSE_PSEUDONYM = re.compile(r"\[([a-z][a-z_]{0,31}:[a-p]{16})\]|([a-z][a-z_]{0,31}:[a-p]{16})")
+# Letters only, so that no rule about digits ever matches inside a pseudonym.
+_HEX_TO_LETTERS = str.maketrans("0123456789abcdef", "abcdefghijklmnop")
+_SHORTEST_TELLING_VALUE = 8
+_MOST_FOLLOWED_VALUES = 200
+_COARSE_ADDRESS_PARTS = frozenset({"country", "country_code", "state", "province", "type"})
+
+RuleName = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z_]{0,31}$")]
+
+
+class PrivacySettings(Document):
+    enabled: bool = True
+    """False stores and sends real values."""
+    patterns: dict[RuleName, re.Pattern[str]] = {}
+    """More regular expressions to hide, by the name that their pseudonyms get."""
+    fields: list[str] = []
+    """More field names whose values are hidden."""
+    keep_fields: list[str] = []
+    """Field names whose values are never hidden."""
+
+
+def load_key(private: Path) -> bytes:
+    """The key from the environment, or else this workspace's own, made on first use."""
+    if shared := os.environ.get(KEY_VARIABLE):
+        return shared.encode()
+    path = private / "pseudonym.key"
+    if not path.exists():
+        with FileLock(private_folder(private) / "key.lock"):
+            if not path.exists():
+                write_text(path, secrets.token_hex(32))
+    if not (key := path.read_bytes().strip()):
+        raise BadInput(f"{path} is empty; restore it, or delete it to start a new key")
+    return key
+
+
+class Redactor:
+    """A workspace's rules and key."""
+
+    def __init__(self, key: bytes, settings: PrivacySettings | None = None) -> None:
+        self._key = key
+        self.settings = settings or PrivacySettings()
+        self._hidden = {detection.field_name(name) for name in self.settings.fields}
+        self._kept = {detection.field_name(name) for name in self.settings.keep_fields}
+
+    def pseudonym(self, kind: str, value: str) -> str:
+        code = hmac.digest(self._key, value.encode(), "sha256")[:8].hex()
+        return f"[{kind}:{code.translate(_HEX_TO_LETTERS)}]"
+
+    def field_kind(self, key: str) -> str | None:
+        if self._hidden or self._kept:
+            name = detection.field_name(key)
+            if name in self._kept:
+                return "kept"
+            if name in self._hidden:
+                return "private"
+        return detection.field_kind(key)
+
+    def vault(self, known: dict[str, str] | None = None) -> "Vault":
+        """A fresh vault for one task."""
+        return Vault(self, known or {})
+
+
+class Vault:
+    """Redacts for one task, and remembers the real values that this task saw."""
+
+    def __init__(self, redactor: Redactor, known: dict[str, str]) -> None:
+        self._redactor = redactor
+        self._settings = redactor.settings
+        self._real: dict[str, str] = {}
+        self._followed: dict[str, str] = {}
+        self.unsaved: dict[str, str] = {}
+        """Real values by pseudonym that the state store has not been given yet."""
+        self.learn(known)
+
+    def learn(self, known: dict[str, str]) -> None:
+        self._real.update(known)
+        for pseudonym, value in known.items():
+            # A value that only its field or label gave away must not slip out later in prose.
+            if len(value) >= _SHORTEST_TELLING_VALUE and not value.isalpha():
+                self._followed[value] = pseudonym[1:].partition(":")[0]
+                if len(self._followed) > _MOST_FOLLOWED_VALUES:
+                    del self._followed[next(iter(self._followed))]
+
+    def text(self, text: str, label: str = "") -> str:
+        text = clean_text(text)
+        if not self._settings.enabled:
+            return text
+        if text.lstrip()[:1] in ("{", "[") and (redacted := self._json_text(text)) is not None:
+            return redacted
+        return self._prose(text, label)
+
+    def value(self, value: Any) -> Any:
+        """Redact a value that `plain` has returned. Field names count as evidence."""
+        return self._value(value, "", None) if self._settings.enabled else value
+
+    def call(self, call: ToolCall) -> ToolCall:
+        broken = call.broken_args and self.text(call.broken_args)
+        return ToolCall(self.text(call.name), self.value(plain(call.args)), call.id, broken)
+
+    def message(self, message: Message) -> Message:
+        """Redact the text and the calls. Signed provider data cannot be edited, so it is not."""
+        calls = [self.call(call) for call in message.tool_calls]
+        return replace(message, text=self.text(message.text), tool_calls=calls)
+
+    def restore(self, value: Any) -> Any:
+        """Put real values back, but only those that this task saw."""
+        if not self._real:
+            return value
+        if isinstance(value, str):
+            return _LOOSE_PSEUDONYM.sub(lambda m: self._real.get(f"[{m[1] or m[2]}]", m[0]), value)
+        if isinstance(value, dict):
+            return {self.restore(key): self.restore(item) for key, item in value.items()}
+        return [self.restore(item) for item in value] if isinstance(value, list) else value
+
+    def _json_text(self, text: str) -> str | None:
+        """JSON inside text is redacted as a structure, so that it stays valid."""
+        plain_prose = not (self._settings.fields or detection.may_hold_fields(text))
+        if plain_prose and "\\" not in text and not self._spans(text, ""):
+            return text
+        try:
+            parsed = plain(json.loads(text, object_pairs_hook=_without_repeated_keys))
+        except (ValueError, RecursionError):
+            return None
+        redacted = self._value(parsed, "", None)
+        unchanged = redacted == parsed and "\\u" not in text
+        return text if unchanged else json.dumps(redacted, ensure_ascii=False)
+
+    def _value(self, value: Any, label: str, kind: str | None) -> Any:
+        if kind == "kept" or value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, dict):
+            return {
+                self._prose(key, ""): self._value(item, key, self._kind_within(key, kind))
+                for key, item in value.items()
+            }
+        if isinstance(value, list):
+            return [self._value(item, label, kind) for item in value]
+        if kind and value != "":
+            return self._whole(kind, str(value))
+        if isinstance(value, str):
+            return self.text(value, label)
+        if abs(value) >= 10**9 and value == int(value):
+            digits = str(int(value))
+            return value if (hidden := self._prose(digits, label)) == digits else hidden
+        return value
+
+    def _kind_within(self, key: str, outer: str | None) -> str | None:
+        if kind := self._redactor.field_kind(key):
+            return kind
+        return None if outer == "address" and key.lower() in _COARSE_ADDRESS_PARTS else outer
+
+    def _whole(self, kind: str, value: str) -> str:
+        """Hide a field's value under the pseudonym that it would get in prose, if it would."""
+        prose = self._prose(value, "")
+        if PSEUDONYM.fullmatch(prose):
+            return prose
+        return self._hide(kind, self.restore(value))
+
+    def _spans(self, text: str, label: str) -> list[detection.Span]:
+        spans = list(detection.find(text, label)) if len(text) > 5 else []
+        for name, pattern in self._settings.patterns.items():
+            spans += [(*found.span(), name) for found in pattern.finditer(text) if found[0]]
+        for value, kind in self._followed.items():
+            if value in text:
+                whole = rf"(?<![A-Za-z0-9]){re.escape(value)}(?![A-Za-z0-9])"
+                spans += [(*found.span(), kind) for found in re.finditer(whole, text)]
+        return spans
+
+    def _prose(self, text: str, label: str) -> str:
+        if not (spans := self._spans(text, label)):
+            return text
+        spans[:0] = [(*found.span(), "") for found in PSEUDONYM.finditer(text)]
+        pieces, done = [], 0
+        for start, end, kind in sorted(spans, key=lambda span: (span[0], -span[1])):
+            if end > done:
+                # The rest of an overlapped span is hidden too.
+                start = max(start, done)
+                found = text[start:end]
+                hidden = kind and not PSEUDONYM.search(found)
+                pieces += [text[done:start], self._hide(kind, found) if hidden else found]
+                done = end
+        return "".join([*pieces, text[done:]])
+
+    def _hide(self, kind: str, value: str) -> str:
+        pseudonym = self._redactor.pseudonym(kind, value)
+        if pseudonym not in self._real:
+            self.unsaved[pseudonym] = value
+            self.learn({pseudonym: value})
+        return pseudonym
+
+
+def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Parsing would drop the earlier value of a repeated key, unseen and so unredacted."""
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        raise ValueError("a key is repeated")
+    return fields

@@ -1,0 +1,1 @@
+"""What a process needs from the operating system: threads, signs of life, safe files."""

@@ -1,0 +1,1 @@
+"""The journaled engine and what runs on it."""

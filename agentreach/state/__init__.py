@@ -1,0 +1,1 @@
+"""What resuming needs, real values included."""

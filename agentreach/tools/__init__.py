@@ -1,0 +1,1 @@
+"""Declare tools, and guard every call to them."""

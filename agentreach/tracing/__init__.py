@@ -1,0 +1,1 @@
+"""Record events in the inbox, load them into DuckDB, and read tasks back."""

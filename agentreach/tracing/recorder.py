@@ -1,0 +1,64 @@
+"""A process's writer for one workspace, which has its events loaded at exit or past a size."""
+
+import atexit
+import sys
+import threading
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+from agentreach.process.threads import Job, after_fork
+from agentreach.protocol.errors import StoreError
+from agentreach.tracing.inbox import InboxWriter
+
+MOST_OPEN_WORKSPACES = 64
+
+_recorders: dict[Path, InboxWriter] = {}
+_loads: dict[Path, Job[None]] = {}
+_lock = threading.Lock()
+
+
+def recorder_for(folder: Path) -> InboxWriter:
+    """The writer for a traces folder. All `Workspace` objects of a process share it."""
+    with _lock:
+        if folder not in _recorders:
+            if len(_recorders) >= MOST_OPEN_WORKSPACES:
+                _recorders.pop(next(iter(_recorders))).close()
+            _recorders[folder] = InboxWriter(folder / "inbox", lambda: _load_in_background(folder))
+        # The folder may have been deleted and made again since its file was opened.
+        _recorders[folder].close()
+        return _recorders[folder]
+
+
+def _load(folder: Path) -> None:
+    from agentreach.tracing.store import TraceStore
+
+    try:
+        TraceStore(folder).load()
+    except StoreError as error:
+        warnings.warn(str(error), stacklevel=1)
+
+
+def _load_in_background(folder: Path) -> None:
+    if folder not in _loads or _loads[folder].done:
+        _loads[folder] = Job(lambda: _load(folder))
+
+
+@atexit.register
+def _finish() -> None:
+    for job in _loads.values():
+        job.join(60)
+    for folder, recorder in _recorders.items():
+        recorder.close()
+        if recorder.has_written and recorder.folder.exists() and not sys.is_finalizing():
+            with suppress(OSError):
+                _load(folder)
+
+
+def _forget_parent() -> None:
+    global _lock
+    _lock = threading.Lock()
+    _loads.clear()
+
+
+after_fork(_forget_parent)

@@ -1,0 +1,137 @@
+"""A workspace's traces, for reading. Every read sees all that has been recorded so far."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import duckdb
+from duckdb import DuckDBPyConnection as Connection
+
+from agentreach.protocol.documents import suggest
+from agentreach.protocol.errors import BadInput, StoreError
+from agentreach.tracing import access, inbox, loader, schema
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Parameters = Sequence[Any] | Mapping[str, Any] | None
+Row = dict[str, Any]
+
+LOAD_PATIENCE_SECONDS = 0.2
+CHANGE_PATIENCE_SECONDS = 10.0
+
+
+def rows(db: Connection, sql: str, parameters: Parameters = None) -> list[Row]:
+    return fetch_rows(db.execute(sql, parameters))
+
+
+def fetch_rows(result: Connection) -> list[Row]:
+    names: list[str] = []
+    for name, *_ in result.description:
+        # A join can repeat a name, and both columns must survive.
+        while name in names:
+            name += "_1"
+        names.append(name)
+    return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+
+
+class TraceStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.path = folder / "traces.duckdb"
+        self.inbox = folder / "inbox"
+        self._open: Connection | None = None
+
+    @contextmanager
+    def connect(self) -> Iterator[Connection]:
+        """A read-only connection for one call. Nested calls share it, and so see the same traces."""
+        with access.turn(self.path):
+            if self._open is not None:
+                yield self._open
+                return
+            with closing(self._connect_up_to_date()) as db:
+                self._open = db
+                try:
+                    yield db
+                finally:
+                    self._open = None
+
+    def _connect_up_to_date(self) -> Connection:
+        if self.path.exists() or access.can_write(self.path):
+            access.create_if_missing(self.path)
+            db = access.open_to_read(self.path)
+        else:
+            db = access.open_in_memory()
+        try:
+            outdated = access.stored_version(db, self.path) < schema.STORE_VERSION
+            if access.can_write(self.path) and (outdated or loader.has_work(db, self.inbox)):
+                db.close()
+                loaded = self.load(CHANGE_PATIENCE_SECONDS if outdated else LOAD_PATIENCE_SECONDS)
+                db = access.open_to_read(self.path)
+                if loaded:
+                    return db
+            if outdated:
+                raise StoreError(f"{self.path} needs an upgrade, but cannot be written just now")
+            if inbox.list_files(self.inbox):
+                loader.overlay(db, self.inbox)
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+    def load(self, patience: float = LOAD_PATIENCE_SECONDS) -> bool:
+        """Move the inbox into the tables. False if others hold the file: the events then wait."""
+        with self._loaded(patience) as db:
+            return db is not None
+
+    @contextmanager
+    def changing(self) -> Iterator[Connection]:
+        """A connection that can write, with the inbox loaded. For erasing and repricing."""
+        with self._loaded(CHANGE_PATIENCE_SECONDS) as db:
+            if db is None:
+                raise StoreError(f"another connection holds {self.path}; close it and try again")
+            yield db
+
+    @contextmanager
+    def _loaded(self, patience: float) -> Iterator[Connection | None]:
+        with access.turn(self.path):
+            access.create_if_missing(self.path)
+            with access.writing(self.path, patience) as db:
+                if db is not None:
+                    try:
+                        loader.load(db, self.inbox)
+                    except (OSError, duckdb.IOException, duckdb.TransactionException) as error:
+                        raise StoreError(
+                            f"cannot load the inbox, which is kept: {error}"
+                        ) from error
+                yield db
+
+    def rows(self, sql: str, parameters: Parameters = None) -> list[Row]:
+        with self.connect() as db:
+            return rows(db, sql, parameters)
+
+    def frame(self, sql: str, parameters: Parameters = None) -> "pd.DataFrame":
+        with self.connect() as db:
+            return db.execute(sql, parameters).df()
+
+    @contextmanager
+    def asking(self, sql: str, parameters: Parameters = None) -> Iterator[Connection]:
+        """The result of a user's own SQL, whose mistakes are bad input."""
+        with self.connect() as db:
+            try:
+                statements = db.extract_statements(sql)
+                if not statements:
+                    raise BadInput("the query is empty")
+                # A transaction that cannot write, even on a user's own read-write connection.
+                db.execute("BEGIN TRANSACTION READ ONLY")
+                yield db.execute(sql, parameters)
+            except duckdb.Error as error:
+                raise BadInput(f"the query failed: {error}") from None
+
+    def require_batch(self, batch: str) -> None:
+        if not self.rows("SELECT 1 FROM tasks WHERE batch = ? LIMIT 1", [batch]):
+            known = [
+                row["batch"] for row in self.rows("SELECT DISTINCT batch FROM tasks ORDER BY 1")
+            ]
+            raise BadInput(f"no batch {batch!r} in {self.folder}; {suggest(batch, known)}")

@@ -1,0 +1,1 @@
+"""Charts, HTML, widgets and the report runner."""

@@ -1,0 +1,7 @@
+"""Reports and explorers."""
+
+from agentreach.workspace.base import WorkspaceBase
+
+
+class Reporting(WorkspaceBase):
+    pass
