@@ -1,0 +1,48 @@
+"""Figures as people read them. What is unknown says so, and never shows as zero."""
+
+UNKNOWN = "unknown"
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    return f"{value:,.0f}" if abs(value) >= 100 or value == int(value) else f"{value:.3g}"
+
+
+def percent(share: float | None, *, signed: bool = False) -> str:
+    if share is None:
+        return UNKNOWN
+    return f"{100 * share:{'+' if signed else ''}z,.1f}".removesuffix(".0") + "%"
+
+
+def points(difference: float) -> str:
+    """A difference between two shares, in percentage points."""
+    return f"{100 * difference:+z.1f}"
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return UNKNOWN
+    size = abs(amount)
+    places = 2 if size >= 1 or size == 0 else 4 if size >= 0.001 else 6
+    return f"{'-' if amount < 0 else ''}${size:,.{places}f}"
+
+
+def duration(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return UNKNOWN
+    if milliseconds < 1000:
+        return f"{number(milliseconds)} ms"
+    return f"{number(milliseconds / 1000)} s"
+
+
+def p_value(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}" if p < 0.1 else f"p = {p:.2f}"
+
+
+def shortened(text: str, most: int = 200) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
