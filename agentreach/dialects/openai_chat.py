@@ -76,11 +76,9 @@ def read_usage(wire: Any) -> Usage:
         return NO_USAGE
     inputs, outputs = count(wire, "prompt_tokens"), count(wire, "completion_tokens")
     reasoning = count(wire, "completion_tokens_details.reasoning_tokens")
-    if inputs is not None and outputs is not None:
-        # Gemini and xAI bill reasoning as output, yet count it only in the total.
-        hidden = (count(wire, "total_tokens") or 0) - inputs - outputs
-        if hidden > 0 and reasoning in (None, hidden):
-            outputs, reasoning = outputs + hidden, hidden
+    if inputs and reasoning and count(wire, "total_tokens") == inputs + (outputs or 0) + reasoning:
+        # xAI counts reasoning beside the output, not in it.
+        outputs = (outputs or 0) + reasoning
     cached = count(wire, "prompt_tokens_details.cached_tokens", "prompt_cache_hit_tokens")
     written = count(wire, "prompt_tokens_details.cache_write_tokens")
     return Usage(inputs, outputs, cached, written, reasoning)
@@ -173,8 +171,8 @@ class ChatStream:
         if usage := (event.get("x_groq") or {}).get("usage"):
             self._body["usage"] = usage
         choice: Wire = next((c for c in event.get("choices") or () if not c.get("index")), {})
-        if choice.get("finish_reason"):
-            self._finish_reason, self.finished = choice["finish_reason"], True
+        self._finish_reason = choice.get("finish_reason") or self._finish_reason
+        self.finished = bool(self._finish_reason or (event.get("usage") and not choice))
         delta = choice.get("delta") or {}
         delta = {**delta, "content": _piece_of_text(delta.get("content"))}
         for key in ("content", "refusal", "reasoning_content"):

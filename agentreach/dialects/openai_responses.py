@@ -34,8 +34,9 @@ def read_messages(wire: Any) -> list[Message]:
     if isinstance(wire, str):
         wire = [{"role": "user", "content": wire}]
     messages = []
-    for by_model, items in groupby(as_objects(wire, "the input"), _made_by_model):
-        messages += [_read_answer(list(items))] if by_model else map(_read_input, items)
+    for by_model, group in groupby(as_objects(wire, "the input"), _made_by_model):
+        items = list(group)
+        messages += [_read_answer(items)] if by_model else map(_read_input, items)
     return name_results(messages)
 
 
