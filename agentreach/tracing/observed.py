@@ -191,10 +191,15 @@ class ObservedTask:
         self._emit("note", note_id=f"{self._notes:06}", topic=topic, facts=facts, time=time)
 
     def score(
-        self, scorer: str, passed: bool | None, value: float | None = None, detail: str = ""
+        self,
+        scorer: str,
+        passed: bool | None,
+        value: float | None = None,
+        detail: str = "",
+        round: int = 1,
     ) -> None:
         redacted = self._vault.text(detail) or None
-        self._emit("score", round=1, scorer=scorer, passed=passed, value=value, detail=redacted)
+        self._emit("score", round=round, scorer=scorer, passed=passed, value=value, detail=redacted)
 
     def finish(
         self,

@@ -1,0 +1,106 @@
+"""One run as any format tells it, with real values, and its way into events."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from agentreach.protocol.events import TaskStatus
+from agentreach.protocol.messages import Message
+from agentreach.tracing.observed import ModelCall, ObservedTask, ToolRun
+
+
+class Said(NamedTuple):
+    message: Message
+    time: float | None = None
+    thread: str = ""
+
+
+class Note(NamedTuple):
+    topic: str
+    facts: dict[str, Any]
+    time: float | None = None
+
+
+class Score(NamedTuple):
+    scorer: str
+    passed: bool | None
+    value: float | None = None
+    detail: str = ""
+
+
+Happening = Said | ModelCall | ToolRun | Note
+
+
+@dataclass
+class Run:
+    source: str
+    key: str
+    """Tells this run from every other, and is the same whenever it is read again."""
+    happenings: list[Happening]
+    place: str = ""
+    fields: dict[str, Any] = field(default_factory=dict)
+    """Of `TaskStarted`."""
+    attributes: dict[str, Any] = field(default_factory=dict)
+    labels: dict[str, Any] = field(default_factory=dict)
+    """More values that a user may name to pair tasks or to join outcomes. They are not stored."""
+    scores: list[Score] = field(default_factory=list)
+    started: float | None = None
+    ended: float | None = None
+    status: TaskStatus = "done"
+    reason: str = "ended"
+    output: str | None = None
+    error_code: str | None = None
+    only_seen_runs: bool = False
+
+    @property
+    def request(self) -> str | None:
+        """The request that the source names, or else the user's first turn."""
+        for happening in [] if self.fields.get("request") else self.happenings:
+            if isinstance(happening, Said | ModelCall) and not happening.thread:
+                said = [happening.message] if isinstance(happening, Said) else happening.messages
+                for message in said or ():
+                    if message.role == "user":
+                        return message.text
+        return self.fields.get("request")
+
+    def tell(self, task: ObservedTask) -> None:
+        """Everything but the start and the scores, which depend on the import."""
+        for happening in self.happenings:
+            if isinstance(happening, ModelCall):
+                task.model_call(happening)
+            elif isinstance(happening, ToolRun):
+                task.tool_run(happening)
+            elif isinstance(happening, Said):
+                task.message(*happening)
+            else:
+                task.note(*happening)
+        task.finish(
+            self.ended,
+            status=self.status,
+            reason=self.reason,
+            output=self.output,
+            error_code=self.error_code,
+        )
+
+
+def seconds(timestamp: str | None) -> float | None:
+    """An ISO time as seconds since 1970. One without a zone is taken as UTC."""
+    if not timestamp:
+        return None
+    time = datetime.fromisoformat(timestamp)
+    return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+
+
+def milliseconds(start: float | None, end: float | None) -> float | None:
+    return None if start is None or end is None else round(max(end - start, 0) * 1000, 3)
+
+
+def flattened(value: Any, prefix: str = "") -> dict[str, Any]:
+    """The texts and numbers in nested objects, by their dotted paths."""
+    if isinstance(value, dict):
+        return {
+            path: leaf
+            for key, item in value.items()
+            for path, leaf in flattened(item, f"{prefix}.{key}" if prefix else key).items()
+        }
+    return {prefix: value} if isinstance(value, str | int | float) else {}
