@@ -171,6 +171,7 @@ class ChatStream:
         if usage := (event.get("x_groq") or {}).get("usage"):
             self._body["usage"] = usage
         choice: Wire = next((c for c in event.get("choices") or () if not c.get("index")), {})
+        self._body |= {"error": choice["error"]} if choice.get("error") else {}
         self._finish_reason = choice.get("finish_reason") or self._finish_reason
         self.finished = bool(self._finish_reason or (event.get("usage") and not choice))
         delta = choice.get("delta") or {}

@@ -33,7 +33,7 @@ def read_messages(wire: Any) -> list[Message]:
     """Neighbouring items that the model made become one assistant message."""
     if isinstance(wire, str):
         wire = [{"role": "user", "content": wire}]
-    messages = []
+    messages: list[Message] = []
     for by_model, group in groupby(as_objects(wire, "the input"), _made_by_model):
         items = list(group)
         messages += [_read_answer(items)] if by_model else map(_read_input, items)

@@ -127,3 +127,9 @@ def settle_stop(stop: StopReason | None, message: Message) -> StopReason | None:
     if stop in ("stop", "tool_calls"):
         return "tool_calls" if message.tool_calls else "stop"
     return stop
+
+
+def error_in(body: Wire) -> Any:
+    """The failure that a reply reports despite its status of 200, if any."""
+    choices = as_objects(body.get("choices"), "the choices")
+    return body.get("error") or (choices[0].get("error") if choices else None)

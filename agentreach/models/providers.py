@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from agentreach.dialects import Dialect, Wire, anthropic, openai_chat, openai_responses
 from agentreach.dialects.calls import safe_name
+from agentreach.dialects.parts import error_in
 from agentreach.models import Model
 from agentreach.models.clients import client_for, load_sdk
 from agentreach.models.failures import ProviderError, reported_failure
@@ -153,7 +154,7 @@ class ProviderModel:
         try:
             if not isinstance(body, dict):
                 raise BadInput("it is not a JSON object")
-            if error := body.get("error") or next(iter(body.get("choices") or ()), {}).get("error"):
+            if error := error_in(body):
                 raise reported_failure(error)
             return self.dialect.read_reply(body)
         except BadInput as error:
@@ -168,7 +169,7 @@ class OpenAIChatModel(ProviderModel):
     """`openai:NAME`: Chat Completions, at OpenAI or at any compatible server."""
 
     prefix = "openai"
-    dialect = openai_chat
+    dialect: ClassVar[Dialect] = openai_chat
     _package, _path, _home = "openai", "/chat/completions", "https://api.openai.com/v1"
     _streaming = {"stream": True, "stream_options": {"include_usage": True}}
 
@@ -191,7 +192,7 @@ class OpenAIResponsesModel(ProviderModel):
     """`openai-responses:NAME`: the Responses API, with nothing stored at the provider."""
 
     prefix = "openai-responses"
-    dialect = openai_responses
+    dialect: ClassVar[Dialect] = openai_responses
     _package, _path, _home = "openai", "/responses", "https://api.openai.com/v1"
 
     def _write(
@@ -208,21 +209,17 @@ class AnthropicModel(ProviderModel):
     """`anthropic:NAME`: the Messages API."""
 
     prefix = "anthropic"
-    dialect = anthropic
+    dialect: ClassVar[Dialect] = anthropic
     _package, _path, _home = "anthropic", "/v1/messages", "https://api.anthropic.com"
 
     def _write(
         self, messages: Sequence[Message], tools: Sequence[ToolDefinition], schema: Wire | None
     ) -> Wire:
-        if schema is not None:
-            from anthropic import transform_schema
-
-            try:
-                schema = transform_schema(schema)
-            except ValueError:
-                messages, schema = _asking_for(schema, messages), None
+        enforced = None if schema is None else _enforceable(schema)
+        if schema is not None and enforced is None:
+            messages = _asking_for(schema, messages)
         limit = self.max_tokens or _ANTHROPIC_MAX_TOKENS
-        body = anthropic.write_request(messages, tools, schema) | {"max_tokens": limit}
+        body = anthropic.write_request(messages, tools, enforced) | {"max_tokens": limit}
         return body | (self._streaming if limit > _LONGEST_UNSTREAMED else {})
 
 
@@ -245,6 +242,17 @@ def _host(url: str) -> str:
 
 def _asking_for(schema: Wire, messages: Sequence[Message]) -> list[Message]:
     return [Message("system", f"Answer in JSON of this schema: {dump_json(schema)}"), *messages]
+
+
+def _enforceable(schema: Wire) -> Wire | None:
+    """The schema as Anthropic takes it, if it can. It would force a mapping to be empty."""
+    from anthropic import transform_schema
+
+    try:
+        enforced = transform_schema(schema)
+    except ValueError:
+        return None
+    return None if '"properties":{}' in dump_json(enforced) else enforced
 
 
 def _merged(body: Wire, extra: Mapping[str, Any]) -> Wire:
