@@ -15,6 +15,7 @@ from duckdb import DuckDBPyConnection as Connection
 from agentreach.protocol.canonical import digest, dump_json
 from agentreach.protocol.events import Event
 from agentreach.tracing import inbox, schema
+from agentreach.tracing.ledger import tables as ledger
 
 CHUNK_BYTES = 32 * 2**20
 _TOUCHED = "{{load}} >= {since} AND task_id IN (FROM touched)"
@@ -81,13 +82,25 @@ def overlay(db: Connection, folder: Path) -> None:
             f"FROM {stored}.{table.name} UNION ALL FROM new_{table.name}"
         )
     for name in schema.DERIVED_TABLES:
-        db.execute(f"CREATE TEMP TABLE new_{name} AS {schema.derivation(name, touched)}")
+        db.execute(f"CREATE TEMP TABLE new_{name} AS FROM {stored}.{name} LIMIT 0")
         db.execute(
             f"CREATE TEMP VIEW {name} AS FROM {stored}.{name} "
             f"WHERE task_id NOT IN (FROM touched) UNION ALL FROM new_{name}"
         )
+    for name in schema.QUERIED_TABLES:
+        db.execute(f"INSERT INTO new_{name} {schema.derivation(name, touched)}")
+    ledger.derive(db, touched, prefix="new_")
     for name in schema.VIEWS:
         db.execute(f"CREATE TEMP VIEW {name} AS {schema.query(name)}")
+
+
+def derive(db: Connection, touched: str, replace: bool = True) -> None:
+    """Work out the derived rows of the tasks that meet `touched` (see `schema.derivation`)."""
+    for name in schema.DERIVED_TABLES if replace else ():
+        db.execute(f"DELETE FROM {name} WHERE {touched.format(load='first_load')}")
+    for name in schema.QUERIED_TABLES:
+        db.execute(f"INSERT INTO {name} {schema.derivation(name, touched)}")
+    ledger.derive(db, touched)
 
 
 def _scalar(db: Connection, sql: str) -> Any:
@@ -232,11 +245,7 @@ def _insert(db: Connection) -> None:
     for table in schema.EVENT_TABLES:
         if kinds & table.kinds.keys():
             db.execute(f"INSERT INTO {table.name} BY NAME {_new_rows(table, number, since)}")
-    touched = _TOUCHED.format(since=since)
-    for name in schema.DERIVED_TABLES:
-        if since < number:
-            db.execute(f"DELETE FROM {name} WHERE {touched.format(load='first_load')}")
-        db.execute(f"INSERT INTO {name} {schema.derivation(name, touched)}")
+    derive(db, _TOUCHED.format(since=since), replace=since < number)
     # A resumed task's later events can arrive before its start does.
     db.execute(
         f"""DELETE FROM unstarted WHERE task_id IN (FROM touched);

@@ -88,11 +88,41 @@ EVENT_TABLES = (
     EventTable("definitions", {"definition": events.Defined}, ("hash",)),
 )
 
-DERIVED_TABLES = ("tasks",)
-"""Worked out again for each task that a load touches, in this order, by `sql/NAME.sql`.
+QUERIED_TABLES = ("tasks",)
+"""Made by `sql/NAME.sql`, which reads `touched_TABLE` for each event table of tasks."""
 
-Such a query reads `touched_TABLE` for each event table of tasks and each earlier derived table.
-It returns `task_id` and `first_load`, which together locate a task's rows quickly.
+_LEDGER_KEY = {
+    **dict.fromkeys(("batch", "task_id", "mode"), "VARCHAR"),
+    "first_load": "BIGINT",
+    "purpose": "VARCHAR",
+    "reused": "BOOLEAN",
+    "model": "VARCHAR",
+    "estimated": "BOOLEAN",
+    "price_version": "VARCHAR",
+}
+LEDGER_TABLES = {
+    "bills": {
+        **_LEDGER_KEY,
+        **dict.fromkeys(("model_calls", "calls_reporting_cache", "retries"), "BIGINT"),
+        **dict.fromkeys(("retried_tokens", "input_tokens", "cached_input_tokens"), "BIGINT"),
+        **dict.fromkeys(("cache_write_tokens", "output_tokens"), "BIGINT"),
+        **dict.fromkeys(("cost_usd", "output_cost_usd"), "DOUBLE"),
+        **dict.fromkeys(("if_all_read_usd", "if_all_written_usd"), "DOUBLE"),
+    },
+    "ledger": {
+        **_LEDGER_KEY,
+        **dict.fromkeys(("source", "tool", "tools_hash"), "VARCHAR"),
+        **dict.fromkeys(("input_tokens", "first_sent_tokens", "cached_input_tokens"), "BIGINT"),
+        **dict.fromkeys(("output_tokens", "reasoning_tokens"), "BIGINT"),
+        **dict.fromkeys(("input_cost_usd", "output_cost_usd"), "DOUBLE"),
+    },
+}
+"""Filled by `tracing.ledger`, which has to walk each context as a tree. See docs/cost.md."""
+
+DERIVED_TABLES = (*QUERIED_TABLES, *LEDGER_TABLES)
+"""Worked out again for each task that a load touches, in this order.
+
+Each has `task_id` and `first_load`, which together locate a task's rows quickly.
 """
 
 VIEWS = ("messages", "decisions", "tool_calls")
@@ -112,11 +142,10 @@ def derivation(name: str, touched: str) -> str:
 
     `{load}` in the condition stands for the table's column of load numbers.
     """
-    sources = dict.fromkeys((table.name for table in task_tables()), "load")
-    sources |= dict.fromkeys(DERIVED_TABLES[: DERIVED_TABLES.index(name)], "first_load")
+    condition = touched.format(load="load")
     scopes = ",\n".join(
-        f"touched_{source} AS NOT MATERIALIZED (FROM {source} WHERE {touched.format(load=load)})"
-        for source, load in sources.items()
+        f"touched_{table.name} AS NOT MATERIALIZED (FROM {table.name} WHERE {condition})"
+        for table in task_tables()
     )
     return f"WITH {scopes} FROM ({query(name)})"
 
@@ -132,16 +161,20 @@ def creation() -> list[str]:
             f"({', '.join(column.declaration for column in table.columns)}, load BIGINT)"
             for table in EVENT_TABLES
         ),
+        *(
+            f"CREATE TABLE {table} ({', '.join(map(' '.join, columns.items()))})"
+            for table, columns in LEDGER_TABLES.items()
+        ),
         *derived_creation(),
     ]
 
 
 def derived_creation() -> list[str]:
-    """The statements that work out every derived table and view afresh."""
+    """The statements that work out every queried table and view afresh."""
     return [
         *(
             f"CREATE OR REPLACE TABLE {name} AS {derivation(name, 'true')}"
-            for name in DERIVED_TABLES
+            for name in QUERIED_TABLES
         ),
         *(f"CREATE OR REPLACE VIEW {name} AS {query(name)}" for name in VIEWS),
     ]

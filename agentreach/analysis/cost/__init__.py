@@ -1,0 +1,1 @@
+"""Where the tokens and dollars went, why the bill moved, and what to do about it."""

@@ -1,0 +1,132 @@
+"""What the same decisions would have cost with less in their context, or at other prices."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from agentreach.analysis.cost.fields import Field, outermost
+from agentreach.analysis.cost.selection import Selection
+from agentreach.analysis.cost.tables import tokens
+from agentreach.analysis.cost.totals import Entry
+from agentreach.analysis.result import Result
+from agentreach.analysis.wording import dollars, percent
+from agentreach.pricing import PriceList
+from agentreach.protocol.documents import suggest
+from agentreach.protocol.errors import BadInput
+from agentreach.protocol.messages import Usage
+from agentreach.tracing.store import TraceStore
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_USAGE = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_tokens")
+_USAGE_SUMS = ", ".join(f"coalesce(sum({name}), 0) AS {name}" for name in _USAGE)
+
+
+@dataclass(frozen=True, repr=False)
+class WhatIf(Result):
+    """A forecast that assumes the agent decides as it did. Decision replay tests that."""
+
+    html_view = "cost.what_if_html"
+
+    selection: Selection
+    drop_fields: dict[str, list[str]]
+    drop_tools: list[str]
+    model: str | None
+    input_tokens: int
+    saved_input_tokens: int
+    cost_usd: float | None
+    new_cost_usd: float | None
+    saved_usd: float | None
+    estimated: bool
+    notes: list[str]
+
+    @property
+    def title(self) -> str:
+        changes = [f"{tool} without {', '.join(paths)}" for tool, paths in self.drop_fields.items()]
+        changes += [f"{tool} not offered" for tool in self.drop_tools]
+        changes += [f"model {self.model}"] if self.model else []
+        return f"What if, in {self.selection}: {'; '.join(changes)}"
+
+    @property
+    def figures(self) -> list[tuple[str, str, str]]:
+        """Each figure's name, its value and a remark."""
+        after = tokens(self.input_tokens - self.saved_input_tokens, self.estimated)
+        saved = self.saved_usd or 0
+        share = percent(abs(saved) / self.cost_usd) + " of the bill" if self.cost_usd else ""
+        return [
+            ("Input tokens", after, f"from {tokens(self.input_tokens, self.estimated)}"),
+            ("Cost", dollars(self.new_cost_usd), f"from {dollars(self.cost_usd)}"),
+            ("Extra cost", dollars(-saved), share)
+            if saved < 0
+            else ("Saving", dollars(self.saved_usd), share),
+        ]
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"selection": self.selection.to_json()}
+
+    def to_frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        after = self.input_tokens - self.saved_input_tokens
+        rows = [(self.input_tokens, self.cost_usd), (after, self.new_cost_usd)]
+        return pd.DataFrame(rows, index=["now", "what if"], columns=["input_tokens", "cost_usd"])
+
+    def __str__(self) -> str:
+        lines = [
+            f"{name}: {value}" + (remark and f" ({remark})") for name, value, remark in self.figures
+        ]
+        return "\n".join([self.title, *lines, *self.notes])
+
+
+def find_fields(wanted: Mapping[str, Sequence[str]], fields: list[Field]) -> list[Field]:
+    known: dict[str, dict[str, Field]] = {}
+    for field in fields:
+        known.setdefault(field.tool, {})[field.path] = field
+    for tool, paths in wanted.items():
+        if tool not in known:
+            raise BadInput(f"no result of {tool!r} with fields was sent; {suggest(tool, [*known])}")
+        for path in paths:
+            if path not in known[tool]:
+                raise BadInput(f"{tool} returns no field {path!r}; {suggest(path, [*known[tool]])}")
+    return outermost([known[tool][path] for tool in wanted for path in dict.fromkeys(wanted[tool])])
+
+
+def find_schemas(tools: Sequence[str], entries: list[Entry]) -> list[Entry]:
+    schemas = {entry.tool or "": entry for entry in entries if entry.source == "tool_schema"}
+    called = {entry.tool for entry in entries if entry.source == "tool_call"}
+    for tool in tools:
+        if tool not in schemas:
+            raise BadInput(f"the traces hold no schema of {tool!r}; {suggest(tool, [*schemas])}")
+        if tool in called:
+            raise BadInput(f"{tool} was called, so the decisions would not hold without it")
+    return [schemas[tool] for tool in dict.fromkeys(tools)]
+
+
+def cost_with_model(
+    store: TraceStore, selection: Selection, prices: PriceList, model: str, less: Usage
+) -> float:
+    """The same tokens and cache hits, `less` those dropped, at the model's prices of today."""
+
+    def cost(usage: Usage, context: int = 0) -> float:
+        if not (rates := prices.rates(model, input_tokens=context, time=None)):
+            raise BadInput(
+                f"no price is known for {model!r}; add it to `prices` in agentreach.yaml"
+            )
+        return rates.cost(usage) or 0.0
+
+    (totals,) = selection.rows(store, f"SELECT {_USAGE_SUMS} FROM chosen_bills")
+    total = cost(Usage(**totals)) - cost(less)
+    if cost(Usage(**totals), context=10**9) == cost(Usage(**totals)):
+        return total
+    # Long requests pay a higher rate, from a whole number of thousands of tokens.
+    for row in selection.rows(
+        store,
+        f"""SELECT (input_tokens + 999) // 1000 * 1000 AS context, {_USAGE_SUMS}
+        FROM decisions SEMI JOIN chosen_bills AS bill ON decisions.task_id = bill.task_id
+            AND decisions.purpose = bill.purpose AND decisions.model IS NOT DISTINCT FROM bill.model
+        WHERE input_tokens > 0 AND NOT reused GROUP BY context""",
+    ):
+        context = row.pop("context")
+        total += cost(Usage(**row), context) - cost(Usage(**row))
+    return total

@@ -1,0 +1,1 @@
+"""Split each decision's tokens and dollars among what it read and wrote, as tasks are loaded."""
