@@ -3,6 +3,7 @@
 Heavy libraries are imported inside methods, so that an agent process never loads them.
 """
 
+from agentreach.workspace.capturing import Capturing
 from agentreach.workspace.costs import Costs
 from agentreach.workspace.evaluating import Evaluating
 from agentreach.workspace.exchange import Exchange
@@ -11,5 +12,5 @@ from agentreach.workspace.reporting import Reporting
 from agentreach.workspace.running import Running
 
 
-class Workspace(Evaluating, Running, Reporting, Explaining, Costs, Exchange):
+class Workspace(Evaluating, Running, Capturing, Reporting, Explaining, Costs, Exchange):
     """A folder of traces, cases, notebooks and reports, and everything that can be done there."""

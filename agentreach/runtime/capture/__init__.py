@@ -1,0 +1,1 @@
+"""Trace a program that calls the providers' SDKs itself, without changing what it does."""
