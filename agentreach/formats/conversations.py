@@ -6,44 +6,33 @@ from typing import Any
 
 from agentreach.dialects import anthropic, openai_chat, openai_responses, parts
 from agentreach.formats.runs import Happening, Run, Said, flattened
+from agentreach.formats.shapes import is_anthropic, is_responses
 from agentreach.protocol.canonical import fingerprint
+from agentreach.protocol.errors import BadInput
 from agentreach.protocol.messages import Message, Reply, ToolCall, ToolDefinition
 from agentreach.tracing.observed import ModelCall, ToolRun
-
-_ANTHROPIC_BLOCKS = {"tool_use", "tool_result", "thinking", "redacted_thinking", "server_tool_use"}
 
 
 def is_conversation(record: dict[str, Any]) -> bool:
     return "messages" in record
 
 
-def is_anthropic(wire: Sequence[dict[str, Any]]) -> bool:
-    contents = (entry["content"] for entry in wire if isinstance(entry.get("content"), list))
-    blocks = (block for content in contents for block in content if isinstance(block, dict))
-    return any(block.get("type") in _ANTHROPIC_BLOCKS for block in blocks)
-
-
-def is_responses(wire: Sequence[dict[str, Any]]) -> bool:
-    kinds = ("function_call", "function_call_output", "reasoning")
-    return any(entry.get("type") in kinds for entry in wire)
-
-
 def read_conversation(record: dict[str, Any]) -> Iterator[Run]:
     wire = parts.as_objects(record["messages"], "the messages")
     if not wire:
-        raise ValueError("there are no messages")
+        raise BadInput("has no messages")
     failed: set[str] = set()
-    if "system" in record or is_anthropic(wire):
+    if "system" in record or any(map(is_anthropic, wire)):
         source, messages = "anthropic-messages", anthropic.read_request(record)
         failed = anthropic.failed_calls(wire)
     else:
-        dialect = openai_responses if is_responses(wire) else openai_chat
+        dialect = openai_responses if any(map(is_responses, wire)) else openai_chat
         source, messages = "openai-messages", dialect.read_messages(wire)
     definitions = record.get("tools", record.get("functions"))
     tools = None if definitions is None else parts.read_tools(definitions)
     happenings = converse(messages, tools, record.get("model"), lambda m: m.tool_call_id in failed)
     rest = {key: value for key, value in record.items() if key not in ("messages", "system")}
-    yield Run(source, fingerprint(record), list(happenings), labels=flattened(rest))
+    yield Run(source, fingerprint(record), list(happenings), labels=lambda: flattened(rest))
 
 
 def converse(

@@ -21,8 +21,26 @@ STOPS_DECISION_REPLAY = frozenset({"decisions", "messages"})
 STOPS_REPLAY = STOPS_DECISION_REPLAY | {"request", "tool_results", "tool_spans"}
 
 
+class Receipt:
+    """What an import or an export did."""
+
+    def to_json(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def to_frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame([self.to_json()])
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return f'<pre style="white-space:pre-wrap">{escape(str(self))}</pre>'
+
+
 @dataclass(repr=False)
-class Imported:
+class Imported(Receipt):
     batch: str
     files: int = 0
     tasks: int = 0
@@ -43,34 +61,24 @@ class Imported:
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "formats": dict(self.formats), "lacking": dict(self.lacking)}
 
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return pd.DataFrame([self.to_json()])
-
     def __str__(self) -> str:
-        lines = [f"Imported {_counted(self.tasks, 'task')} into {self.batch!r}"]
+        lines = [f"Imported {counted(self.tasks, 'task')} into {self.batch!r}"]
         if self.tasks:
             lines[0] += (
-                f" ({', '.join(self.formats)}): {_counted(self.model_calls, 'model call')}, "
-                f"{_counted(self.tool_calls, 'tool call')}"
+                f" ({', '.join(self.formats)}): {counted(self.model_calls, 'model call')}, "
+                f"{counted(self.tool_calls, 'tool call')}"
             )
             lines.append(
                 f"Can be replayed: {self.replayable:,} as cases, "
                 f"{self.decisions_replayable:,} decision by decision"
             )
-        lines += [f"  {_counted(n, 'task')}: {LACKS[lack]}" for lack, n in self.lacking.items()]
+        lines += [f"  {counted(n, 'task')}: {LACKS[lack]}" for lack, n in self.lacking.items()]
         if self.already_imported:
-            lines.append(f"Already in the batch: {_counted(self.already_imported, 'task')}")
+            lines.append(f"Already in the batch: {counted(self.already_imported, 'task')}")
         if self.outcomes_joined:
-            lines.append(f"Outcomes joined: {_counted(self.outcomes_joined, 'task')}")
+            lines.append(f"Outcomes joined: {counted(self.outcomes_joined, 'task')}")
         return "\n".join([*lines, *(f"Warning: {warning}" for warning in self.warnings)])
 
-    __repr__ = __str__
 
-    def _repr_html_(self) -> str:
-        return f'<pre style="white-space:pre-wrap">{escape(str(self))}</pre>'
-
-
-def _counted(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

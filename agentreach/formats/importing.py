@@ -1,5 +1,6 @@
 """Import trace files into a batch: all of them or, if any is bad, none."""
 
+import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,8 +13,11 @@ from pydantic import TypeAdapter
 from agentreach.formats.imported import LACKS, STOPS_DECISION_REPLAY, STOPS_REPLAY, Imported
 from agentreach.formats.outcomes import Outcomes
 from agentreach.formats.recognising import read_record
-from agentreach.formats.records import Record, find_files, read_records, reading
+from agentreach.formats.records import Record, find_files, read_body, read_records, reading
 from agentreach.formats.runs import Run, Score
+from agentreach.formats.spans.exported import read_exported, with_own_transitions
+from agentreach.formats.spans.span import Span, Traces
+from agentreach.formats.spans.tasks import read_trace
 from agentreach.pricing import PriceList
 from agentreach.privacy.redactor import Redactor
 from agentreach.process.progress import progress
@@ -33,6 +37,8 @@ class Destination:
     batch: str
     redactor: Redactor
     prices: PriceList
+    tools_from_messages: bool = False
+    """Count a call whose result is in a later message, though its run has no span."""
 
 
 def import_files(
@@ -46,8 +52,23 @@ def import_files(
     if others:
         names = ", ".join(path.name for path in others[:5]) + (", …" if others[5:] else "")
         importer.result.warnings.append(f"left out {len(others):,} other file(s): {names}")
-    with progress("Importing", sum(file.stat().st_size for file in files)) as advance:
-        return importer.run((str(file), read_records(file, advance)) for file in files)
+    return importer.run(_each_file(files))
+
+
+def import_otlp(bodies: Iterable[bytes], into: Destination, case_by: str | None = None) -> Imported:
+    """Import the bodies of OTLP requests: JSON or protobuf, gzipped or not.
+
+    A task is written once, so give all the requests that hold spans of a trace together.
+    """
+    named = ((f"request {number}", body) for number, body in enumerate(bodies, start=1))
+    records = ((name, read_body(body, name)) for name, body in named)
+    return _Importer(into, case_by, None).run(records)
+
+
+def _each_file(files: list[Path]) -> Iterator[tuple[str, Iterable[Record]]]:
+    with progress("Reading", sum(file.stat().st_size for file in files)) as advance:
+        for file in files:
+            yield str(file), read_records(file, advance)
 
 
 class _Importer:
@@ -59,7 +80,7 @@ class _Importer:
         self._stored = _stored_tasks(into.store, into.batch)
         self._defined: set[str] = set()
         self._label_names: set[str] = set()
-        self._unlabelled = 0
+        self._unlabelled = self._grown = 0
 
     def run(self, files: Iterable[tuple[str, Iterable[Record]]]) -> Imported:
         with inbox.all_or_nothing(self.into.store.inbox) as write:
@@ -67,47 +88,87 @@ class _Importer:
                 with reading(run.place):
                     write(self._add(run))
             self._check_joins()
+        if self._grown:
+            self.result.warnings.append(
+                f"{self._grown:,} trace(s) have more spans than when they were first imported, "
+                "and are left as they were; import them into a new batch"
+            )
         self.into.store.load()
         return self.result
 
     def _runs(self, files: Iterable[tuple[str, Iterable[Record]]]) -> Iterator[Run]:
-        for name, records in files:
-            # Equal records in one file are repeats of a run. In two files, they are copies.
-            seen: Counter[str] = Counter()
-            for record in records:
-                for run in read_record(record):
-                    seen[run.key] += 1
-                    run.key += f"/{seen[run.key]}"
+        with tempfile.TemporaryFile(buffering=2**16) as spool:
+            traces = Traces(spool)
+            for name, records in files:
+                yield from self._read_file(name, records, traces)
+            yield from self._read_traces(traces)
+
+    def _read_file(self, name: str, records: Iterable[Record], traces: Traces) -> Iterator[Run]:
+        # Equal records in one file are repeats of a run. In two files, they are copies.
+        seen: Counter[str] = Counter()
+        size = traces.size
+        for found in (found for record in records for found in read_record(record)):
+            if isinstance(found, Span):
+                traces.add(found)
+            else:
+                seen[found.key] += 1
+                found.key += f"/{seen[found.key]}"
+                yield found
+        if not seen and traces.size == size:
+            self.result.warnings.append(f"{name} holds no runs")
+
+    def _read_traces(self, traces: Traces) -> Iterator[Run]:
+        idle = 0
+        with progress("Importing traces", len(traces), show=bool(traces)) as advance:
+            for spans in traces:
+                with reading(place := f"{spans[0].place}, trace {spans[0].trace_id}"):
+                    run = read_exported(spans) or read_trace(spans)
+                if run:
+                    run.place = place
                     yield run
-            if not seen:
-                self.result.warnings.append(f"{name} holds no runs")
+                idle += not run
+                advance()
+        if idle:
+            self.result.warnings.append(f"left out {idle:,} trace(s) with no model or tool call")
 
     def _add(self, run: Run) -> list[Event]:
         into = self.into
         task_id = digest(f"{into.batch}\n{run.key}")
+        if run.attributes.get("exported_task_id") in self._stored:
+            task_id = run.attributes["exported_task_id"]
         vault = into.redactor.vault()
-        task = ObservedTask(
-            task_id, into.batch, vault, into.prices, only_seen_runs=run.only_seen_runs
-        )
-        labels = {**run.labels, **run.attributes, **run.fields, "task_id": task_id}
-        if self.case_by and (case_id := self._label(labels, self.case_by)):
-            labels["case_id"] = run.fields["case_id"] = case_id
-        elif self.case_by:
-            self._unlabelled += 1
-        outcome = self._outcome(run, labels)
-        if task_id in self._stored:
+        counted = "answered" if into.tools_from_messages and run.counted == "run" else run.counted
+        task = ObservedTask(task_id, into.batch, vault, into.prices, counted=counted)
+        outcome = self._join(run, task_id) if self.case_by or self.outcomes else None
+        if stored := self._stored.get(task_id):
             self.result.already_imported += 1
-            return self._rescored(task, outcome)
-        self._stored[task_id] = (1, outcome and outcome.passed)
+            self._grown += run.attributes.get("spans", 0) > (stored.spans or 0)
+            return _rescored(task, stored, outcome)
+        self._stored[task_id] = _Stored(1, outcome and outcome.passed, run.attributes.get("spans"))
+        if run.turns and not run.fields.get("case_id"):
+            run.fields["case_id"] = digest("\n".join(map(vault.text, run.turns)))
         run.tell(task)
         steps: list[Any] = task.take()
         lacks = _lacks(run, steps)
         attributes = {name: value for name, value in run.attributes.items() if value is not None}
-        task.start(run.source, run.started, **run.fields, attributes=attributes | {"lacks": lacks})
+        task.start(run.source, run.started, **run.fields, attributes={"lacks": lacks} | attributes)
         for score in [outcome] if outcome else run.scores:
             task.score(*score)
         self._count(run, steps, lacks)
-        return [_checked(event) for event in (*task.take(), *steps) if self._is_new(event)]
+        events = [*task.take(), *steps]
+        if run.transitions:
+            events = with_own_transitions(events, run.transitions, vault)
+        return [_checked(event) for event in events if self._is_new(event)]
+
+    def _join(self, run: Run, task_id: str) -> Score | None:
+        """Give the run the case that `case_by` names, and find its outcome."""
+        own = {name: v for name, v in (run.attributes | run.fields).items() if v is not None}
+        labels = {"task_id": task_id, **run.labels(), **own}
+        if self.case_by and (case_id := self._label(labels, self.case_by)):
+            labels["case_id"] = run.fields["case_id"] = case_id
+        elif self.case_by:
+            self._unlabelled += 1
+        return self._outcome(run, labels)
 
     def _is_new(self, event: Event) -> bool:
         if event["kind"] != "definition":
@@ -141,15 +202,6 @@ class _Importer:
                 return score
         return None
 
-    def _rescored(self, task: ObservedTask, outcome: Score | None) -> list[Event]:
-        """An outcome that comes after its task did is a new round of scores."""
-        last_round, passed = self._stored[task.id]
-        if not outcome or outcome.passed == passed:
-            return []
-        self._stored[task.id] = (last_round + 1, outcome.passed)
-        task.score(*outcome, round=last_round + 1)
-        return task.take()
-
     def _count(self, run: Run, steps: list[Any], lacks: list[str]) -> None:
         result = self.result
         result.tasks += 1
@@ -182,18 +234,35 @@ class _Importer:
                 result.warnings.append(f"{missing:,} task(s) have no row in {outcomes.path}")
 
 
-def _stored_tasks(store: TraceStore, batch: str) -> dict[str, tuple[int, bool | None]]:
-    """The batch's tasks, each with its last round of scores and whether it passed."""
+@dataclass(slots=True)
+class _Stored:
+    """A task that the batch holds."""
+
+    last_round: int
+    passed: bool | None
+    spans: int | None
+
+
+def _rescored(task: ObservedTask, stored: _Stored, outcome: Score | None) -> list[Event]:
+    """An outcome that comes after its task did is a new round of scores."""
+    if outcome and outcome.passed != stored.passed:
+        stored.last_round, stored.passed = stored.last_round + 1, outcome.passed
+        task.score(*outcome, round=stored.last_round)
+    return task.take()
+
+
+def _stored_tasks(store: TraceStore, batch: str) -> dict[str, _Stored]:
     if not (store.path.exists() or inbox.list_files(store.inbox)):
         return {}
     with store.connect() as db:
         found = db.execute(
-            """SELECT task_id, coalesce(max(round), 0), any_value(tasks.passed)
+            """SELECT task_id, coalesce(max(round), 0), any_value(tasks.passed),
+                any_value(TRY_CAST(attributes ->> 'spans' AS BIGINT))
             FROM tasks LEFT JOIN scores USING (task_id, batch)
             WHERE batch = ? GROUP BY task_id""",
             [batch],
         ).fetchall()
-    return {task_id: (last_round, passed) for task_id, last_round, passed in found}
+    return {task_id: _Stored(*facts) for task_id, *facts in found}
 
 
 def _lacks(run: Run, steps: list[Any]) -> list[str]:
@@ -204,7 +273,9 @@ def _lacks(run: Run, steps: list[Any]) -> list[str]:
         "decisions": not decisions,
         "messages": any(isinstance(h, ModelCall) and not h.recorded for h in run.happenings),
         "request": run.request is None,
-        "tool_results": any(call["status"] == "unknown" for call in calls),
+        "tool_results": any(
+            call["status"] == "unknown" or call.get("complete") is False for call in calls
+        ),
         "tool_spans": asked > len(calls),
         "instructions": any("instructions_hash" not in step for step in decisions),
         "tool_definitions": bool(asked or calls)

@@ -1,10 +1,10 @@
 """Find trace files and stream their records, each with its place."""
 
 import gzip
+import io
 import json
 import os
 import re
-import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -23,6 +23,9 @@ MAX_RECORD_BYTES = MAX_FILE_BYTES
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".eval", ".pb", ".binpb", ".protobuf", ".otlp")
 
+MANIFEST = "_agentreach.json"
+"""Marks a folder of exported tables. Spark and Trino pass over a name that starts so."""
+
 _SPACE = re.compile(r"\s*")
 _BOM = b"\xef\xbb\xbf"
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
@@ -31,7 +34,7 @@ _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 class Record(NamedTuple):
     place: str
     value: Any
-    """Parsed JSON, the bytes of a protobuf message, or an open zip archive."""
+    """Parsed JSON, protobuf bytes, an open zip archive, or an export's manifest with its path."""
 
 
 def find_files(paths: Iterable[Path]) -> tuple[list[Path], list[Path]]:
@@ -44,7 +47,8 @@ def find_files(paths: Iterable[Path]) -> tuple[list[Path], list[Path]]:
         if path.is_dir():
             inside = sorted(_visible_files(path))
             found = [f for f in inside if f.name.lower().removesuffix(".gz").endswith(SUFFIXES)]
-            others += sorted(set(inside) - set(found))
+            exports = {file.parent for file in found if file.name == MANIFEST}
+            others += sorted(f for f in set(inside) - set(found) if f.parent not in exports)
             if not found:
                 raise BadInput(f"{path}: holds no file that ends in {', '.join(SUFFIXES)}")
         wanted |= {file.resolve(): file for file in found}
@@ -81,23 +85,32 @@ def read_records(path: Path, advance: Callable[[int], None]) -> Iterator[Record]
     """`advance` is told of the bytes read from the file as it is stored."""
     try:
         with path.open("rb", buffering=2**20) as file:
-            start, done = file.peek(4)[:4], 0
-            if start == b"PK\x03\x04":
-                yield Record(str(path), zipfile.ZipFile(file))
-                return
-            content: Any = gzip.GzipFile(fileobj=file) if start[:2] == b"\x1f\x8b" else file
-            for record in read_stream(content, str(path)):
-                yield record
+            done, is_manifest = 0, path.name == MANIFEST
+            for record in _unpacked(file, str(path)):
+                yield Record(record.place, (record.value, path)) if is_manifest else record
                 if file.seekable():
                     advance(file.tell() - done)
                     done = file.tell()
-    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile) as error:
-        raise BadInput(f"{path}: the archive is cut off or damaged: {error}") from None
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from None
 
 
-def read_stream(stream: Any, name: str) -> Iterator[Record]:
+def read_body(body: bytes, name: str) -> Iterator[Record]:
+    return _unpacked(io.BufferedReader(io.BytesIO(body)), name) if body else iter(())
+
+
+def _unpacked(file: Any, name: str) -> Iterator[Record]:
+    start = file.peek(4)[:4]
+    if start == b"PK\x03\x04":
+        yield Record(name, file)
+        return
+    try:
+        yield from _records(gzip.GzipFile(fileobj=file) if start[:2] == b"\x1f\x8b" else file, name)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise BadInput(f"{name}: the gzip data is cut off or damaged: {error}") from None
+
+
+def _records(stream: Any, name: str) -> Iterator[Record]:
     """The records of a binary stream that can `peek`."""
     start = stream.peek(64)[:64]
     if start[:2] in (b"\xff\xfe", b"\xfe\xff"):
@@ -108,10 +121,16 @@ def read_stream(stream: Any, name: str) -> Iterator[Record]:
         yield from _framed_messages(stream, name)
     else:
         for place, value in _json_values(stream, name):
-            if isinstance(value, list):
+            if isinstance(value, list) and value and _is_message(value[0]):
+                yield Record(place, {"messages": value})
+            elif isinstance(value, list):
                 yield from (Record(f"{place}, item {n}", item) for n, item in enumerate(value, 1))
             else:
                 yield Record(place, value)
+
+
+def _is_message(value: Any) -> bool:
+    return isinstance(value, dict) and "role" in value
 
 
 def bounded(data: bytes, place: str) -> bytes:

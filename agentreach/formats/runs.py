@@ -1,12 +1,14 @@
 """One run as any format tells it, with real values, and its way into events."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from agentreach.protocol.errors import BadInput
 from agentreach.protocol.events import TaskStatus
-from agentreach.protocol.messages import Message
-from agentreach.tracing.observed import ModelCall, ObservedTask, ToolRun
+from agentreach.protocol.messages import Message, Usage
+from agentreach.tracing.observed import Counted, ModelCall, ObservedTask, ToolRun
 
 
 class Said(NamedTuple):
@@ -41,7 +43,7 @@ class Run:
     fields: dict[str, Any] = field(default_factory=dict)
     """Of `TaskStarted`."""
     attributes: dict[str, Any] = field(default_factory=dict)
-    labels: dict[str, Any] = field(default_factory=dict)
+    labels: Callable[[], dict[str, Any]] = dict
     """More values that a user may name to pair tasks or to join outcomes. They are not stored."""
     scores: list[Score] = field(default_factory=list)
     started: float | None = None
@@ -50,7 +52,11 @@ class Run:
     reason: str = "ended"
     output: str | None = None
     error_code: str | None = None
-    only_seen_runs: bool = False
+    counted: Counted = "asked"
+    turns: list[str] = field(default_factory=list)
+    """All of the user's turns, when the run continues a conversation. They then pair it."""
+    transitions: list[dict[str, Any]] = field(default_factory=list)
+    """Known only of a task that agentreach exported."""
 
     @property
     def request(self) -> str | None:
@@ -89,6 +95,25 @@ def seconds(timestamp: str | None) -> float | None:
         return None
     time = datetime.fromisoformat(timestamp)
     return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+
+
+def read_usage(
+    inputs: Any,
+    outputs: Any,
+    cached: Any = None,
+    written: Any = None,
+    reasoning: Any = None,
+    total: Any = None,
+) -> Usage:
+    """Sources differ on whether the input includes cached tokens, so the figures must tell."""
+    counts = [None if n is None else int(n) for n in (inputs, outputs, cached, written, reasoning)]
+    if not all(0 <= count < 2**48 for count in counts if count):
+        raise BadInput("a token count is negative or too large")
+    given, produced, read, stored, _ = (count or 0 for count in counts)
+    apart = read + stored > given or int(total or 0) == given + read + stored + produced
+    if apart and inputs is not None:
+        counts[0] = given + read + stored
+    return Usage(*counts)
 
 
 def milliseconds(start: float | None, end: float | None) -> float | None:

@@ -86,7 +86,7 @@ def _read_simulation(simulation: dict[str, Any], info: dict[str, Any], task: dic
         "user_cost_usd": simulation.get("user_cost") or None,
         **_user_usage(wire),
     }
-    run.labels = {"id": simulation.get("id")}
+    run.labels = lambda: {"id": simulation.get("id")}
     run.scores = _scores((simulation.get("reward_info") or {}).get("reward"))
     run.started, run.ended = (seconds(simulation.get(key)) for key in ("start_time", "end_time"))
     if (reason := simulation.get("termination_reason")) not in _FINISHED:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
-from typing import Any
+from typing import Any, Literal
 
 from agentreach.pricing import PriceList
 from agentreach.privacy.redactor import Vault
@@ -18,6 +18,9 @@ from agentreach.protocol.messages import Message, Reply, ToolCall, ToolDefinitio
 from agentreach.tracing.transcript import Preamble, Transcript, add_cost
 
 _EMPTY_RESULTS = frozenset({"", "[]", "{}", "null", "None"})
+
+Counted = Literal["asked", "answered", "run"]
+"""What makes a tool call: a decision asks for it, a message answers it, or its run is seen."""
 
 _Key = tuple[Any, ...]
 
@@ -41,6 +44,8 @@ class ModelCall:
     thread: str = ""
     recorded: bool = True
     """False when the source kept no content, so that this context equals no other."""
+    fields: dict[str, Any] | None = None
+    """More of the step's fields, stored as they are: figures and names, never free text."""
 
 
 @dataclass(slots=True)
@@ -48,12 +53,15 @@ class ToolRun:
     """A tool's execution that was seen directly. A later message may show the model's version."""
 
     call: ToolCall
-    result: str = ""
+    result: str | None = None
+    """None when it was not recorded."""
     error: str | None = None
     time: float | None = None
     latency_ms: float | None = None
     thread: str = ""
     """Where it goes if no decision asked for it."""
+    fields: dict[str, Any] | None = None
+    """As for a model call."""
 
 
 @dataclass(slots=True, eq=False)
@@ -112,7 +120,6 @@ class ObservedTask:
     """Tell it what happened, in order, and `take` the events whenever you like.
 
     `start` may come at any point: what it is not told, it takes from the first model call.
-    With `only_seen_runs`, a call counts as a tool call only if `tool_run` reported it.
     """
 
     def __init__(
@@ -122,13 +129,13 @@ class ObservedTask:
         vault: Vault,
         prices: PriceList,
         *,
-        only_seen_runs: bool = False,
+        counted: Counted = "asked",
     ) -> None:
         self.id = task_id
         self._place = {"task_id": task_id, "batch": batch}
         self._vault = vault
         self._prices = prices
-        self._only_seen_runs = only_seen_runs
+        self._counted = counted
         self._events: list[Event] = []
         self._threads: dict[str, _Thread] = {}
         self._pending: list[_Pending] = []
@@ -213,7 +220,7 @@ class ObservedTask:
         """End the task. A call whose result was never seen gets the status `unknown`."""
         for thread in self._threads.values():
             self._settle(thread)
-        for pending in [] if self._only_seen_runs else list(self._pending):
+        for pending in self._pending if self._counted == "asked" else []:
             pending.thread.move_to(pending.decision or pending.thread.path[-1])
             self._record_call(pending.thread, pending, None, None)
         output = self._output if output is None else self._vault.text(output)
@@ -290,7 +297,7 @@ class ObservedTask:
             if earlier is not None:
                 earlier[key := _key(message)] += 1
                 copied = earlier[key] <= thread.originals[key]
-            if pending and (pending.run or not self._only_seen_runs):
+            if pending and (pending.run or self._counted != "run"):
                 self._record_call(thread, pending, message, time)
                 continue
             hidden = self._redact(message)
@@ -333,7 +340,7 @@ class ObservedTask:
         self, thread: _Thread, pending: _Pending, shown: Message | None, time: float | None
     ) -> None:
         run, call = pending.run, self._vault.call(pending.call)
-        real = shown or Message("tool", run.result if run else "", (), call.id, pending.call.name)
+        real = shown or Message("tool", (run and run.result) or "", (), call.id, pending.call.name)
         hidden = replace(
             self._redact(real), tool=call.name, tool_call_id=real.tool_call_id or call.id
         )
@@ -354,6 +361,9 @@ class ObservedTask:
                 or None,
             }
         )
+        if run and run.result is None and not shown:
+            step["complete"] = False
+        step |= (run and run.fields) or {}
         thread.append(real, step, hidden)
         self._events.append(step)
 
@@ -370,6 +380,7 @@ class ObservedTask:
         if not call.recorded:
             unique = digest(f"{self.id}/{call.thread}/{step['position']}")
             step["history_hash"] = step["context_hash"] = unique
+        step.update(call.fields or {})  # type: ignore[typeddict-item]
         node = thread.append(reply.message, step, hidden.message)
         self._events.append(step)
         if call.purpose != "judge":

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from agentreach.workspace.base import WorkspaceBase
 
 if TYPE_CHECKING:
+    from agentreach.formats.exporting import Exported
     from agentreach.formats.imported import Imported
-    from agentreach.formats.importing import Destination
 
 PathLike = str | os.PathLike[str]
 
@@ -22,20 +22,38 @@ class Exchange(WorkspaceBase):
         *,
         case_by: str | None = None,
         outcomes: PathLike | None = None,
+        tools_from_messages: bool = False,
     ) -> "Imported":
         """Import files or folders of traces, each recognised by its content.
 
         `case_by` names the attribute that pairs tasks across batches, and `outcomes` a CSV or
-        Excel file that says which tasks passed. A task that the batch already holds is left out.
+        Excel file that says which tasks passed. `tools_from_messages` also counts the tool calls
+        that have a result in a later message but no span. Importing twice adds nothing.
         """
-        from agentreach.formats.importing import import_files
+        from agentreach.formats.importing import Destination, import_files
 
         named = [paths] if isinstance(paths, str | os.PathLike) else paths
         files = [Path(path).expanduser() for path in named]
-        sheet = Path(outcomes).expanduser() if outcomes else None
-        return import_files(files, self._destination(batch), case_by, sheet)
+        into = Destination(self.traces, batch, self.redactor, self.prices, tools_from_messages)
+        return import_files(files, into, case_by, Path(outcomes).expanduser() if outcomes else None)
 
-    def _destination(self, batch: str) -> "Destination":
-        from agentreach.formats.importing import Destination
+    def import_otlp(
+        self, bodies: bytes | Iterable[bytes], batch: str, *, case_by: str | None = None
+    ) -> "Imported":
+        """Import the bodies of OTLP requests, JSON or protobuf, that together hold whole traces."""
+        from agentreach.formats.importing import Destination, import_otlp
 
-        return Destination(self.traces, batch, self.redactor, self.prices)
+        into = Destination(self.traces, batch, self.redactor, self.prices)
+        return import_otlp([bodies] if isinstance(bodies, bytes) else bodies, into, case_by)
+
+    def export(
+        self, batch: str, to: PathLike, *, format: str | None = None, table: str | None = None
+    ) -> "Exported":
+        """Write a batch as `otlp`, `parquet` or `csv`. A file's suffix gives the format.
+
+        `to` is a file, a collector's URL, or a folder that gets every table. A CSV or Parquet
+        file holds one `table`, by default `tasks`.
+        """
+        from agentreach.formats.exporting import export
+
+        return export(self.traces, batch, os.fspath(to), format, table)

@@ -1,0 +1,104 @@
+"""A batch's tables as Parquet or CSV files, and back again."""
+
+import glob
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+from duckdb import DuckDBPyConnection as Connection
+
+from agentreach.formats.records import MANIFEST
+from agentreach.formats.spans.exported import EXPORT_VERSION, require_readable, write_spans
+from agentreach.formats.spans.span import Span
+from agentreach.process.files import replacing, write_text
+from agentreach.protocol.errors import BadInput
+from agentreach.tracing import access, schema
+from agentreach.tracing.reading import read_batch
+from agentreach.tracing.store import TraceStore
+
+_RESTORED = ("tasks", "steps", "transitions", "scores", "notes", "definitions")
+TABLES = (*_RESTORED, *schema.VIEWS)
+
+# A spreadsheet runs a cell that starts with one of these. Text that starts with the apostrophe
+# gets another, so that the way back is certain.
+_RUNS_AS_FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n'])"
+_OPTIONS = {"parquet": "FORMAT parquet, COMPRESSION zstd", "csv": "FORMAT csv, FORCE_QUOTE *"}
+
+
+def write_table(db: Connection, batch: str, table: str, format: str, path: Path) -> None:
+    scope = "batch = $batch"
+    if table == "definitions":
+        scope = f"hash IN (SELECT unnest([instructions_hash, tools_hash]) FROM steps WHERE {scope})"
+    columns = db.execute(f"FROM {table} LIMIT 0").description
+    texts = [name for name, kind, *_ in columns if str(kind) == "VARCHAR"]
+    guards = ", ".join(f"regexp_replace(\"{n}\", $risky, '''\\1') AS \"{n}\"" for n in texts)
+    shown, risky = (
+        (f"* REPLACE ({guards})", {"risky": _RUNS_AS_FORMULA}) if format == "csv" else ("*", {})
+    )
+    with replacing(path) as partial:
+        copy = f"COPY (SELECT {shown} FROM {table} WHERE {scope}) TO $path ({_OPTIONS[format]})"
+        try:
+            db.execute(copy, {"batch": batch, "path": str(partial), **risky})
+        except duckdb.IOException as error:
+            raise BadInput(f"cannot write {path}: {error}") from None
+        if format == "csv":
+            _mark_as_utf8(partial)
+
+
+def _mark_as_utf8(path: Path) -> None:
+    """Without the byte order mark, Excel garbles all that is not ASCII."""
+    with replacing(path) as marked, marked.open("wb") as target, path.open("rb") as source:
+        target.write(b"\xef\xbb\xbf")
+        shutil.copyfileobj(source, target)
+
+
+def write_tables(db: Connection, batch: str, format: str, folder: Path) -> list[Path]:
+    paths = [folder / f"{table}.{format}" for table in TABLES]
+    if not (folder / MANIFEST).exists() and (taken := [path for path in paths if path.exists()]):
+        raise BadInput(f"{taken[0]} is not from an earlier export; name another folder")
+    # The files change together, at the end, so that they never hold two batches.
+    with ExitStack() as stack:
+        for table, path in zip(TABLES, paths, strict=True):
+            write_table(db, batch, table, format, stack.enter_context(replacing(path)))
+    manifest = {"agentreach_export": EXPORT_VERSION, "format": format, "batch": batch}
+    write_text(folder / MANIFEST, json.dumps(manifest, ensure_ascii=False))
+    return [*paths, folder / MANIFEST]
+
+
+class _ExportedStore(TraceStore):
+    def __init__(self, folder: Path, db: Connection) -> None:
+        super().__init__(folder)
+        self._db = db
+
+    @contextmanager
+    def connect(self) -> Iterator[Connection]:
+        yield self._db
+
+
+def read_tables(manifest: dict[str, Any], folder: Path) -> Iterator[Span]:
+    require_readable(manifest["agentreach_export"])
+    format = manifest["format"]
+    if format not in _OPTIONS:
+        raise BadInput(f"names the unknown format {format!r}")
+    with closing(access.open_in_memory()) as db:
+        for table in _RESTORED:
+            _restore(db, table, format, folder / f"{table}.{format}")
+        for trace in read_batch(_ExportedStore(folder, db), manifest["batch"]):
+            yield from write_spans(trace)
+
+
+def _restore(db: Connection, table: str, format: str, path: Path) -> None:
+    source = "FROM read_parquet($path, hive_partitioning = false)"
+    if format == "csv":
+        source = """SELECT regexp_replace(COLUMNS(*), '^''', '') FROM read_csv(
+            $path, header = true, all_varchar = true, delim = ',', quote = '"', escape = '"',
+            allow_quoted_nulls = false, max_line_size = 33554432, hive_partitioning = false)"""
+    try:
+        # DuckDB takes a path for a pattern.
+        db.execute(f"INSERT INTO {table} BY NAME {source}", {"path": glob.escape(str(path))})
+    except duckdb.Error as error:
+        raise BadInput(f"{path.name}: {str(error).splitlines()[0]}") from None
