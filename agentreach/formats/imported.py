@@ -14,7 +14,7 @@ LACKS = {
     "request": "no user turn was recorded",
     "tool_results": "a tool call has no recorded result",
     "tool_spans": "a tool was asked for but its run was not traced, so it is not counted",
-    "instructions": "the instructions were not recorded",
+    "instructions": "no instructions were recorded",
     "tool_definitions": "the tool definitions were not recorded",
 }
 STOPS_DECISION_REPLAY = frozenset({"decisions", "messages"})

@@ -1,5 +1,6 @@
 """Import trace files into a batch: all of them or, if any is bad, none."""
 
+import math
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -29,6 +30,16 @@ from agentreach.protocol.sheets import column_name
 from agentreach.tracing import inbox, schema
 from agentreach.tracing.observed import ModelCall, ObservedTask
 from agentreach.tracing.store import TraceStore
+
+_IDLE = "left out {} trace(s) with no model or tool call"
+_GROWN = (
+    "{} trace(s) have more spans than when they were first imported, and are left as they were; "
+    "import them into a new batch"
+)
+_OTHER_COST = (
+    "{} trace(s) state a total cost that is not the sum of their calls' costs; the sum counts, "
+    "and the stated total is the attribute recorded_cost_usd"
+)
 
 
 @dataclass(frozen=True)
@@ -80,7 +91,8 @@ class _Importer:
         self._stored = _stored_tasks(into.store, into.batch)
         self._defined: set[str] = set()
         self._label_names: set[str] = set()
-        self._unlabelled = self._grown = 0
+        self._unlabelled = 0
+        self._oddities: Counter[str] = Counter()
 
     def run(self, files: Iterable[tuple[str, Iterable[Record]]]) -> Imported:
         with inbox.all_or_nothing(self.into.store.inbox) as write:
@@ -88,11 +100,7 @@ class _Importer:
                 with reading(run.place):
                     write(self._add(run))
             self._check_joins()
-        if self._grown:
-            self.result.warnings.append(
-                f"{self._grown:,} trace(s) have more spans than when they were first imported, "
-                "and are left as they were; import them into a new batch"
-            )
+        self.result.warnings += [text.format(f"{n:,}") for text, n in self._oddities.items() if n]
         self.into.store.load()
         return self.result
 
@@ -118,7 +126,6 @@ class _Importer:
             self.result.warnings.append(f"{name} holds no runs")
 
     def _read_traces(self, traces: Traces) -> Iterator[Run]:
-        idle = 0
         with progress("Importing traces", len(traces), show=bool(traces)) as advance:
             for spans in traces:
                 with reading(place := f"{spans[0].place}, trace {spans[0].trace_id}"):
@@ -126,10 +133,8 @@ class _Importer:
                 if run:
                     run.place = place
                     yield run
-                idle += not run
+                self._oddities[_IDLE] += not run
                 advance()
-        if idle:
-            self.result.warnings.append(f"left out {idle:,} trace(s) with no model or tool call")
 
     def _add(self, run: Run) -> list[Event]:
         into = self.into
@@ -142,7 +147,7 @@ class _Importer:
         outcome = self._join(run, task_id) if self.case_by or self.outcomes else None
         if stored := self._stored.get(task_id):
             self.result.already_imported += 1
-            self._grown += run.attributes.get("spans", 0) > (stored.spans or 0)
+            self._oddities[_GROWN] += run.attributes.get("spans", 0) > (stored.spans or 0)
             return _rescored(task, stored, outcome)
         self._stored[task_id] = _Stored(1, outcome and outcome.passed, run.attributes.get("spans"))
         if run.turns and not run.fields.get("case_id"):
@@ -204,6 +209,9 @@ class _Importer:
 
     def _count(self, run: Run, steps: list[Any], lacks: list[str]) -> None:
         result = self.result
+        if stated := run.attributes.get("recorded_cost_usd"):
+            summed = sum(step.get("cost_usd", 0) for step in steps)
+            self._oddities[_OTHER_COST] += not math.isclose(stated, summed, rel_tol=1e-3)
         result.tasks += 1
         result.formats[run.source] += 1
         result.lacking.update(lacks)

@@ -108,7 +108,7 @@ class Content:
             raw = self._attributes["gen_ai.system_instructions"]
             return as_text(value if isinstance(value := parsed(raw), list) else raw)
         if "llm.input_messages" in self._lists or "gen_ai.prompt" in self._lists:
-            return None
+            return ""  # These lists hold them as a message.
         for body in chain(self._objects(*_RAW_REQUESTS), self._objects(*OUTPUTS)):
             given = first(
                 body.get("config") or body, "system", "instructions", "system_instruction"

@@ -76,6 +76,8 @@ _COUNTS = (
 
 def kind_of(span: Span) -> Kind:
     attributes = span.attributes
+    if "pydantic_ai.all_messages" in attributes:
+        return "agent"
     if (name := first(attributes, *_KIND_NAMES)) is not None:
         return _KINDS.get(str(name).strip('"').rpartition(".")[2].lower(), "other")
     if "gen_ai.tool.name" in attributes:

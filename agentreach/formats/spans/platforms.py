@@ -8,8 +8,11 @@ from agentreach.formats.shapes import first, parsed, unwrapped
 from agentreach.formats.spans import otel
 from agentreach.formats.spans.span import Span
 
+_SIDES = ("input", "output")
+
 WHOLE_TRACE = "trace"
 """The id of a span that stands for what a platform says of the trace itself."""
+TOTAL_COST = "trace.total_cost"
 
 
 def _known(fields: dict[str, Any]) -> dict[str, Any]:
@@ -79,9 +82,6 @@ def _read_observation(observation: dict[str, Any], trace_id: str) -> Span:
     )
 
 
-_SIDES = ("input", "output")
-
-
 def is_langsmith(record: dict[str, Any]) -> bool:
     return "run_type" in record or "dotted_order" in record or record.get("operation") == "patch"
 
@@ -147,6 +147,7 @@ def read_mlflow(record: dict[str, Any]) -> Iterator[Span]:
         "metadata": metadata | (info.get("tags") or {}),
         "session.id": metadata.get("mlflow.trace.session"),
         "user.id": metadata.get("mlflow.trace.user"),
+        TOTAL_COST: _object(metadata.get("mlflow.trace.cost")).get("total_cost"),
         "client_request_id": info.get("client_request_id"),
     }
     yield Span("mlflow", trace_id, WHOLE_TRACE, None, "", None, None, _known(attributes))

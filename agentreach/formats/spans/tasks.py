@@ -1,6 +1,6 @@
 """The one path from a trace's spans to a run."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -13,11 +13,11 @@ from agentreach.formats.shapes import first, parsed
 from agentreach.formats.spans import conventions
 from agentreach.formats.spans.content import Content, Entries, read_tool_run
 from agentreach.formats.spans.conventions import error_of, metadata_of, text
-from agentreach.formats.spans.platforms import WHOLE_TRACE
+from agentreach.formats.spans.platforms import TOTAL_COST, WHOLE_TRACE
 from agentreach.formats.spans.span import Span
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.messages import Message, Reply
-from agentreach.tracing.observed import ModelCall
+from agentreach.tracing.observed import ModelCall, ToolRun
 
 MAX_SPAN_DEPTH = 1000
 
@@ -92,7 +92,7 @@ class _Conversation:
 def read_trace(spans: list[Span]) -> Run | None:
     """None for a trace with no model call and no tool in it."""
     tree = _Tree(spans)
-    happenings = list(_happenings(tree))
+    happenings = list(_in_causal_order(list(_happenings(tree))))
     if not happenings:
         return None
     source, trace_id = spans[0].source, spans[0].trace_id
@@ -110,29 +110,56 @@ def read_trace(spans: list[Span]) -> Run | None:
     return run
 
 
-def _happenings(tree: _Tree) -> Iterator[Happening]:
+def _happenings(tree: _Tree) -> Iterator[ModelCall | ToolRun]:
     calls = tree.model_calls()
     # A tool that holds model calls has its result only after them.
-    hosts = {outer for span in calls for outer in tree.ancestors(span)}
+    hosts = {outer for span in calls for outer in tree.ancestors(span)} - calls.keys()
     steps = [span for span in tree.spans if span in calls or tree.kinds[span] == "tool"]
-    steps.sort(
-        key=lambda span: (span.end if span in hosts and span not in calls else span.start) or 0
-    )
-    threads: dict[str, _Conversation] = {}
+    steps.sort(key=lambda span: (span.end if span in hosts else span.start) or 0)
+    threads: dict[tuple[str, str], _Conversation] = {}
     latest: dict[str, str] = {}
     for span in steps:
         owner = tree.owner(span)
         if span in calls:
-            node = metadata_of(span).get("langgraph_node")
-            name = "/".join(filter(None, dict.fromkeys([owner, node and str(node)])))
-            if name not in threads:
-                threads[name] = _Conversation((name or "main") if threads else "")
-            latest[owner] = threads[name].name
-            yield _model_call(calls[span], threads[name])
+            key = (owner, str(metadata_of(span).get("langgraph_node") or ""))
+            if key not in threads:
+                threads[key] = _Conversation(_thread_name(key, next(iter(threads), None)))
+            latest[owner] = threads[key].name
+            yield _model_call(calls[span], threads[key])
         elif not _repeats_its_parent(tree, span):
             run = read_tool_run(span)
             run.thread = latest.get(owner, "")
             yield run
+
+
+def _thread_name(key: tuple[str, str], main: tuple[str, str] | None) -> str:
+    """The first agent's first node has the main thread, and the others are named from there."""
+    owner, node = key
+    if main is None:
+        return ""
+    return "/".join(filter(None, [owner != main[0] and owner, node])) or "outside"
+
+
+def _in_causal_order(happenings: list[ModelCall | ToolRun]) -> Iterator[Happening]:
+    """Clocks differ, so a run may seem to start after the model call that was shown its result."""
+    runs: defaultdict[str | None, deque[ToolRun]] = defaultdict(deque)
+    for run in happenings:
+        if isinstance(run, ToolRun):
+            runs[run.call.id].append(run)
+    awaited: set[str | None] = set()
+    for step in happenings:
+        if isinstance(step, ToolRun):
+            if (queue := runs[step.call.id]) and queue[0] is step:
+                awaited.discard(step.call.id)
+                yield queue.popleft()
+            continue
+        for message in (step.messages or ()) if awaited else ():
+            if message.tool_call_id in awaited and runs[message.tool_call_id]:
+                awaited.remove(message.tool_call_id)
+                yield runs[message.tool_call_id].popleft()
+        yield step
+        if step.reply:
+            awaited.update(call.id for call in step.reply.message.tool_calls if call.id)
 
 
 def _repeats_its_parent(tree: _Tree, span: Span) -> bool:
@@ -171,20 +198,36 @@ def _model_call(layers: list[Span], thread: _Conversation) -> ModelCall:
     )
     if call.error and not said and not (call.reply and call.reply.usage.input_tokens):
         call.reply, call.recorded = None, True
-    if messages and messages[0].role == "tool" and thread.history:
-        # The provider keeps the conversation, and is sent only what is new.
-        call.messages = [*thread.history, *messages]
-        call.instructions = call.instructions or (thread.last and thread.last.instructions)
-    elif not messages and thread.last:
-        system = [m.text for m in thread.history[:1] if m.role == "system"]
-        call.instructions = call.instructions or thread.last.instructions or "".join(system) or None
-        call.tools = call.tools or thread.last.tools
-        unreadable = any(content.has_input for content in contents)
-        call.recorded = bool(said and thread.last.recorded and not unreadable)
+    _fill_in(call, thread, contents, said is not None)
     if call.reply:
         thread.last = call
         thread.history = [*call.messages, call.reply.message] if call.messages else ()
     return call
+
+
+def _fill_in(call: ModelCall, thread: _Conversation, contents: list[Content], said: bool) -> None:
+    """Complete a call that was logged with only a part of its input, or none."""
+    messages, last = call.messages, thread.last
+    if not messages:
+        if last:
+            system = "".join(m.text for m in thread.history[:1] if m.role == "system")
+            call.instructions = call.instructions or last.instructions or system or None
+            call.tools = call.tools or last.tools
+            unreadable = any(content.has_input for content in contents)
+            call.recorded = said and last.recorded and not unreadable
+        return
+    opening = next((m for m in messages if m.role == "tool" or m.tool_calls), None)
+    if opening and opening.role == "tool":
+        if (
+            last
+            and thread.history
+            and all(m.role == "system" for m in messages[: messages.index(opening)])
+        ):
+            # The provider keeps the conversation, and is sent only what is new.
+            call.messages = [*thread.history, *messages[messages.index(opening) :]]
+            call.instructions = call.instructions or last.instructions
+        else:
+            call.recorded = False
 
 
 def _reply(said: Reply | None, layers: list[Span], content: Content) -> Reply:
@@ -217,6 +260,7 @@ def _describe(run: Run, tree: _Tree) -> None:
     run.attributes = {
         "trace_id": run.key,
         "session_id": stated("session.id", "gen_ai.conversation.id"),
+        "recorded_cost_usd": _found(span.attributes.get(TOTAL_COST) for span in tree.roots),
         "spans": sum(span.id != WHOLE_TRACE for span in tree.spans),
     }
 

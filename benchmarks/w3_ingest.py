@@ -1,0 +1,103 @@
+"""W3: 20,004 synthetic spans as OTLP requests, from the first byte until they can be queried.
+
+The workload and the peers' results come from the folder of peer benchmarks. The peers take the
+same requests over loopback HTTP in a server that is already running; `api` is the like of that
+without the HTTP, and `cli` also pays for starting Python and reading the requests from files.
+"""
+
+import argparse
+import importlib
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import agentreach as ar
+
+PEERS = Path(__file__).parents[2] / "shared" / "peers"
+TOKENS_BY_TURN = """
+    SELECT context_messages, sum(input_tokens + output_tokens) AS tokens
+    FROM decisions WHERE batch = 'w3' GROUP BY ALL ORDER BY 1"""
+
+
+def through_api(folder: Path, workload: Any, bodies: list[bytes], traces: int) -> dict[str, float]:
+    ar.Workspace(folder / "warm").import_otlp(workload.otlp_bodies(1), "w3")
+    ws = ar.Workspace(folder / "api")
+    wall, cpu = time.perf_counter(), time.process_time()
+    ws.import_otlp(bodies, "w3")
+    (stored,) = ws.traces.rows("SELECT sum(1 + model_calls + tool_calls) AS spans FROM tasks")
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    ws.sql("SELECT 1")
+    start = time.perf_counter()
+    tokens = ws.sql(TOKENS_BY_TURN)["tokens"].tolist()
+    query = time.perf_counter() - start
+    if stored["spans"] != traces * workload.SPANS_PER_TRACE:
+        raise RuntimeError(f"only {stored['spans']} spans were stored")
+    if tokens != list(workload.expected_tokens(traces).values()):
+        raise RuntimeError(f"wrong tokens: {tokens}")
+    return {
+        "spans_per_s": round(stored["spans"] / wall),
+        "cpu_ms_per_span": round(1000 * cpu / stored["spans"], 3),
+        "db_bytes": sum(f.stat().st_size for f in (ws.path / "traces").rglob("*") if f.is_file()),
+        "query_s": round(query, 3),
+    }
+
+
+def through_cli(folder: Path, bodies: list[bytes], spans: int) -> dict[str, float]:
+    (folder / "in").mkdir()
+    for number, body in enumerate(bodies):
+        (folder / "in" / f"{number:04}.pb").write_bytes(body)
+    command = [sys.executable, "-m", "agentreach", "import", "in", "--batch", "w3", "-w", "cli"]
+    start = time.perf_counter()
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    return {"spans_per_s": round(spans / (time.perf_counter() - start))}
+
+
+def peer(folder: Path, label: str, python: str | None, traces: int) -> dict[str, Any]:
+    """A peer's figures: measured now if its Python is given, or else the recorded medians."""
+    if python:
+        command = [python, f"w3_{label.split('-')[1]}.py", "--traces", str(traces)]
+        printed = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True)
+        runs = [json.loads(printed.stdout.splitlines()[-1])]
+    else:
+        runs = [json.loads(line) for line in (folder / "results.jsonl").read_text().splitlines()]
+        runs = [run for run in runs if run.get("label") == label]
+    names = ("spans", "spans_per_s", "cpu_ms_per_span", "db_bytes")
+    figures = {name: statistics.median(run[name] for run in runs) for name in names}
+    return figures | {"measured_now": bool(python)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--traces", type=int, default=1667, help="12 spans each")
+    parser.add_argument("--peers", type=Path, default=PEERS)
+    parser.add_argument("--mlflow-python", help="the Python of an environment with MLflow")
+    parser.add_argument("--phoenix-python", help="the Python of an environment with Phoenix")
+    args = parser.parse_args()
+    sys.path.insert(0, str(args.peers))
+    workload = importlib.import_module("spans")
+    bodies, spans = workload.otlp_bodies(args.traces), args.traces * workload.SPANS_PER_TRACE
+    with tempfile.TemporaryDirectory() as folder:
+        api = through_api(Path(folder), workload, bodies, args.traces)
+        cli = through_cli(Path(folder), bodies, spans)
+    mlflow = peer(args.peers, "w3-mlflow-otlp", args.mlflow_python, args.traces)
+    phoenix = peer(args.peers, "w3-phoenix", args.phoenix_python, args.traces)
+    share = (api["db_bytes"] / spans) / (phoenix["db_bytes"] / phoenix["spans"])
+    figures = {
+        "spans": spans,
+        "api": api,
+        "cli": cli,
+        "mlflow": mlflow,
+        "phoenix": phoenix,
+        "times_mlflow_rate": round(api["spans_per_s"] / mlflow["spans_per_s"], 2),
+        "share_of_phoenix_bytes": round(share, 3),
+    }
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main()
