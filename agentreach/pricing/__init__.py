@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from time import time as now
 from typing import Any
 
 from pydantic import NonNegativeFloat
@@ -12,6 +13,7 @@ from agentreach.protocol.documents import Document
 from agentreach.protocol.messages import Usage
 
 MILLION = 1_000_000
+OWN_PRICES = "agentreach.yaml"
 
 
 class Price(Document):
@@ -52,23 +54,29 @@ class PriceList:
     """The user's own prices, and genai-prices' offline list behind them."""
 
     def __init__(self, overrides: Mapping[str, Price] | None = None) -> None:
-        self._overrides = {
+        named = {
             name.lower(): _rates(
-                price.input, price.cached_input, price.cache_write, price.output, "agentreach.yaml"
+                price.input, price.cached_input, price.cache_write, price.output, OWN_PRICES
             )
             for name, price in (overrides or {}).items()
         }
+        # A reply or an import names the model without the API that the user wrote before it.
+        self._overrides = {_without_api(name): rates for name, rates in named.items()} | named
+
+    def own_rates(self, model: str | None) -> Rates | None:
+        name = (model or "").lower()
+        return self._overrides.get(name) or self._overrides.get(_without_api(name))
 
     def rates(self, *models: str | None, input_tokens: int = 0, time: float | None) -> Rates | None:
         """The rates for a model that goes by any of these names, at `time` (None is now)."""
-        names = [model.lower() for model in models if model]
-        for name in names:
-            for spelling in (name, _without_api(name)):
-                if spelling in self._overrides:
-                    return self._overrides[spelling]
-        for name in names:
-            if listed := _find_listed(_without_api(name)):
-                return _listed_rates(listed, input_tokens, time)
+        for model in models if self._overrides else ():
+            if rates := self.own_rates(model):
+                return rates
+        minute = int(now() if time is None else time) // 60
+        for model in models:
+            if model and (tiers := _listed_tiers(model, minute)):
+                # A long request pays the higher rate on all of its tokens.
+                return next(rates for start, rates in tiers if max(input_tokens, 0) > start)
         return None
 
 
@@ -95,6 +103,8 @@ def _find_listed(name: str) -> Any:
 
     provider, _, model = name.rpartition("/")
     # Gateways prefix the name with a provider, as in `azure/gpt-4o`.
+    if "anthropic." in model:
+        provider = "aws"
     for provider_id in (provider, None) if provider else (None,):
         try:
             return genai_prices.calc_price(
@@ -105,22 +115,30 @@ def _find_listed(name: str) -> Any:
     return None
 
 
-def _listed_rates(listed: Any, input_tokens: int, time: float | None) -> Rates | None:
+@lru_cache(maxsize=1024)
+def _listed_tiers(model: str, minute: int) -> list[tuple[int, Rates]]:
+    """The rates above each length of input, longest first. Prices change on whole minutes."""
+    if not (listed := _find_listed(_without_api(model.lower()))):
+        return []
     import genai_prices
 
-    when = datetime.now(UTC) if time is None else datetime.fromtimestamp(time, UTC)
-    prices = vars(listed.get_prices(when))
-
-    def rate(name: str) -> float | None:
-        price: Any = prices.get(name)
-        if hasattr(price, "tiers"):
-            # A long request pays the higher rate on all of its tokens.
-            reached = [tier.price for tier in price.tiers if input_tokens > tier.start]
-            price = reached[-1] if reached else price.base
-        return None if price is None else float(price)
-
-    fresh, output = rate("input_mtok"), rate("output_mtok")
-    if fresh is None or output is None:
-        return None
+    prices = vars(listed.get_prices(datetime(1970, 1, 1, tzinfo=UTC) + timedelta(minutes=minute)))
+    units = [
+        prices.get(f"{unit}_mtok") for unit in ("input", "cache_read", "cache_write", "output")
+    ]
+    if units[0] is None or units[-1] is None:
+        return []
+    starts = {-1, *(tier.start for price in units for tier in getattr(price, "tiers", ()))}
     version = f"genai-prices {genai_prices.__version__}"
-    return _rates(fresh, rate("cache_read_mtok"), rate("cache_write_mtok"), output, version)
+    tiers = []
+    for start in sorted(starts, reverse=True):
+        fresh, read, written, output = (_price_above(start, price) for price in units)
+        tiers.append((start, _rates(fresh, read, written, output, version)))
+    return tiers
+
+
+def _price_above(start: int, price: Any) -> Any:
+    if hasattr(price, "tiers"):
+        reached = [tier.price for tier in price.tiers if start >= tier.start]
+        price = reached[-1] if reached else price.base
+    return None if price is None else float(price)

@@ -2,10 +2,8 @@
 
 from string import digits, punctuation
 
-_KINDS = bytes(
-    ord("0" if chr(byte) in digits else "." if chr(byte) in f"{punctuation}\n" else "a")
-    for byte in range(256)
-)
+_KIND_OF = {" ": " "} | dict.fromkeys(digits, "0") | dict.fromkeys(f"{punctuation}\n", ".")
+_KINDS = bytes(ord(_KIND_OF.get(chr(byte), "a")) for byte in range(256))
 
 
 def estimate_tokens(text: str) -> int:
@@ -18,8 +16,9 @@ def estimate_tokens(text: str) -> int:
     hundredths = (
         18 * len(text)
         + 26 * (len(kinds) - len(text))
-        + 36 * kinds.count(b"0")
-        + 116 * kinds.count(b".")
-        - 260 * kinds.count(b"..")
+        + 30 * kinds.count(b"0")
+        + 173 * kinds.count(b" 0")
+        + 109 * kinds.count(b".")
+        - 237 * kinds.count(b"..")
     )
     return (hundredths + 99) // 100

@@ -176,7 +176,9 @@ def _read_into_stage(db: Connection, parts: list[bytes]) -> None:
         columns = ", ".join(f"'{name}': '{kind}'" for name, kind in _event_columns().items())
         db.execute(
             f"""INSERT INTO staged
-            FROM read_json(?, format='newline_delimited', columns={{{columns}}}, maximum_object_size=?)
+            FROM read_json(
+                ?, format='newline_delimited', columns={{{columns}}}, maximum_object_size=?
+            )
             WHERE CASE WHEN {_well_formed()} THEN true ELSE error('not an event') END""",
             [str(path), max(2**20, *map(len, parts))],
         )

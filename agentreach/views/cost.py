@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
-from agentreach.analysis.cost.advice import Tip
+from agentreach.analysis.cost.advice import TIPS_SHOWN, Advice, Tip
 from agentreach.analysis.cost.change import CostChange
-from agentreach.analysis.cost.report import TIPS_SHOWN, Advice, Cost
+from agentreach.analysis.cost.report import Cost
 from agentreach.analysis.cost.tables import Table, tokens
 from agentreach.analysis.cost.what_if import WhatIf
 from agentreach.analysis.wording import counted, dollars
@@ -71,4 +71,4 @@ def _tip(tip: Tip) -> Content:
 
 
 def what_if_html(what_if: WhatIf) -> Markup:
-    return card(what_if.title, tiles(*what_if.figures), remark(" ".join(what_if.notes)))
+    return card(what_if.title, tiles(*what_if.figures), map(remark, what_if.notes))

@@ -1,13 +1,18 @@
 """The cost ledger."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
+from agentreach.pricing import PriceList
 from agentreach.workspace.base import WorkspaceBase
+from agentreach.workspace.settings import read_settings
 
 if TYPE_CHECKING:
     from agentreach.analysis.cost.change import CostChange
     from agentreach.analysis.cost.report import Cost
     from agentreach.analysis.cost.selection import Moment, Period
+    from agentreach.analysis.cost.what_if import WhatIf
+    from agentreach.tracing.ledger.repricing import Repriced
+    from agentreach.workspace import Workspace
 
 
 class Costs(WorkspaceBase):
@@ -29,7 +34,7 @@ class Costs(WorkspaceBase):
         from agentreach.analysis.cost.report import read_cost
         from agentreach.analysis.cost.selection import Selection
 
-        selection = Selection(batch, task=task, user=user, tag=tag, model=model)
+        selection = Selection(self._unpinned(batch), task=task, user=user, tag=tag, model=model)
         return read_cost(self.traces, self.prices, selection.during(since, until))
 
     def cost_change(
@@ -48,7 +53,29 @@ class Costs(WorkspaceBase):
         from agentreach.analysis.cost.change import read_change
         from agentreach.analysis.cost.selection import Selection, batch_or_period
 
-        within = Selection(batch, user=user, tag=tag)
+        within = Selection(self._unpinned(batch), user=user, tag=tag)
         with self.traces.connect():
-            sides = [batch_or_period(self.traces, side, within) for side in (a, b)]
+            sides = [batch_or_period(self.traces, self._unpinned(side), within) for side in (a, b)]
             return read_change(self.traces, self.prices, *sides)
+
+    def check_what_if(self, what_if: "WhatIf", *, batch: str, **options: Any) -> "WhatIf":
+        """Ask the model every decision again with the what-if's changes, into a new batch.
+
+        `options` go to `replay_decisions`: `model`, `agent`, `sample`, `max_cost_usd` and so on.
+        """
+        source, swaps = what_if.swaps(options)
+        replay = cast("Workspace", self).replay_decisions(source, batch=batch, **swaps)
+        return what_if.checked_by(replay)
+
+    def reprice(self, batch: str | None = None) -> "Repriced":
+        """Read agentreach.yaml again and apply its prices to what is already recorded.
+
+        A cost that the source recorded stays as it is.
+        """
+        from agentreach.tracing.ledger.repricing import reprice
+
+        self.prices = PriceList(read_settings(self.path).prices)
+        return reprice(self.traces, self.prices, self._unpinned(batch))
+
+    def _unpinned(self, name: Any) -> Any:
+        return cast("Workspace", self).pins.resolve(name) if isinstance(name, str) else name

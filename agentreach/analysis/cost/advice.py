@@ -1,19 +1,25 @@
 """What to do about the bill, ranked by the money at stake."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal
 
 from agentreach.analysis.cost.caching import REMEDIES, find_misses
 from agentreach.analysis.cost.contexts import Sample, Thread
 from agentreach.analysis.cost.fields import Field, outermost
 from agentreach.analysis.cost.selection import Selection
+from agentreach.analysis.cost.tables import tokens
 from agentreach.analysis.cost.totals import Entry
+from agentreach.analysis.result import Result
 from agentreach.analysis.wording import counted, dollars, number, percent
 from agentreach.protocol.canonical import canonical_json
 from agentreach.tracing.store import Row, TraceStore
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+TIPS_SHOWN = 8
 OUTLIER_TIMES = 3
 EXAMPLES = 5
 HEAVY_SHARE = 0.3
@@ -35,6 +41,44 @@ class Tip:
     fields: list[str] = field(default_factory=list)
     task_ids: list[str] = field(default_factory=list)
     """Some tasks that show it."""
+
+
+@dataclass(frozen=True, repr=False)
+class Advice(Result, Sequence[Tip]):
+    """Tips, with the most money at stake first."""
+
+    html_view = "cost.advice_html"
+
+    tips: list[Tip]
+    estimated: bool
+    notes: list[str]
+
+    def __len__(self) -> int:
+        return len(self.tips)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.tips[index]
+
+    def at_stake(self, tip: Tip) -> str:
+        amount = f"{tokens(tip.tokens, self.estimated)} tokens"
+        return amount if tip.cost_usd is None else f"{dollars(tip.cost_usd)}, {amount}"
+
+    def to_json(self) -> list[Row]:
+        return [asdict(tip) for tip in self.tips]
+
+    def to_frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self.to_json(), columns=list(Tip.__dataclass_fields__))
+
+    def __str__(self) -> str:
+        lines = ["What to do"]
+        for rank, tip in enumerate(self.tips[:TIPS_SHOWN], 1):
+            see = f" See task {tip.task_ids[0]}." if tip.task_ids else ""
+            lines += [f"{rank}. {self.at_stake(tip)}: {tip.finding}", f"   {tip.remedy}{see}"]
+        if len(self.tips) > TIPS_SHOWN:
+            lines.append(f"And {counted(len(self.tips) - TIPS_SHOWN, 'smaller tip')}.")
+        return "\n".join(lines + self.notes)
 
 
 def advise(
@@ -137,11 +181,11 @@ def _repeated_calls(sample: Sample) -> Iterator[Tip]:
         sent = {bill.decision.position: bill.input_tokens for bill in thread.bills}
         for step in _repeats_in(thread):
             part = charges.get(step["position"])
-            tokens, cost = (part.charged, part.cost) if part else (0, 0.0)
+            carried, cost = (part.charged, part.cost) if part else (0, 0.0)
             # A decision that made only this call would not have been needed at all.
             if (decision := bills.get(step["parent"])) and len(decision.tool_calls or ()) == 1:
-                tokens, cost = tokens + sent[step["parent"]], cost + (decision.cost_usd or 0)
-            repeats[step.get("tool", "")].append((thread.trace.id, tokens, cost))
+                carried, cost = carried + sent[step["parent"]], cost + (decision.cost_usd or 0)
+            repeats[step.get("tool", "")].append((thread.trace.id, carried, cost))
     for tool, found in repeats.items():
         task_ids, all_tokens, costs = zip(*found, strict=True)
         yield Tip(

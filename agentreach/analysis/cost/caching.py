@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import pairwise
-from os.path import commonprefix
 
 from agentreach.analysis.cost.contexts import Sample, Thread
 from agentreach.analysis.wording import shortened
@@ -109,9 +108,9 @@ def _misses_across_tasks(sample: Sample) -> Iterator[Miss]:
         if text in seen or other.trace is thread.trace:
             continue
         lines = set(earlier.splitlines())
-        spoilt = text[len(commonprefix([earlier, text])) :]
+        spoilt = text[_common_start(earlier, text) :]
         shared = sum(len(line) for line in spoilt.splitlines() if line in lines)
-        shared = max(shared, len(commonprefix([earlier[::-1], spoilt[::-1]])))
+        shared = max(shared, _common_start(earlier[::-1], spoilt[::-1]))
         sizes = [
             part.tokens for part in thread.parts.get(None, ()) if part.source == "instructions"
         ]
@@ -121,9 +120,14 @@ def _misses_across_tasks(sample: Sample) -> Iterator[Miss]:
             yield _miss("personal", thread, bill, lost, _first_difference([earlier, text]))
 
 
+def _common_start(a: str, b: str) -> int:
+    differences = (at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
+    return next(differences, min(len(a), len(b)))
+
+
 def _first_difference(texts: list[str | None]) -> str:
     if not (texts[0] and texts[1]):
         return ""
-    at = len(commonprefix([texts[0], texts[1]]))
+    at = _common_start(texts[0], texts[1])
     excerpt = shortened(" ".join(texts[1][max(at - 30, 0) : at + 40].split()), 70)
     return f"They first differ at character {at:,}, in “{excerpt}”."

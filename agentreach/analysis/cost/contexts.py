@@ -7,7 +7,7 @@ from itertools import groupby
 from math import ceil
 
 from agentreach.analysis.cost.selection import Selection
-from agentreach.analysis.cost.totals import schema_weights
+from agentreach.analysis.cost.totals import Entry, schema_weights
 from agentreach.protocol.errors import BadInput
 from agentreach.tracing.ledger.charges import Bill, charge_thread
 from agentreach.tracing.ledger.parts import Part, Source, Step, apportion
@@ -15,7 +15,8 @@ from agentreach.tracing.ledger.tables import count_definitions
 from agentreach.tracing.reading import TaskTrace, read_tasks
 from agentreach.tracing.store import Row, TraceStore
 
-MOST_STEPS_READ = 10_000
+MOST_CALLS_READ = 5000
+MOST_RESULT_TOKENS_READ = 2_000_000
 SAMPLE_RUNS = 25
 
 
@@ -43,7 +44,7 @@ def context_tokens(trace: TaskTrace, decision: Row) -> list[Sent]:
         raise BadInput(f"step {decision['position']} of task {trace.id!r} is not a decision")
     thread, position = decision["thread"], decision["position"]
     steps = [Step.of(s) for s in trace.steps if s["thread"] == thread and s["position"] <= position]
-    parts, _ = charge_thread(steps, _definition_tokens(trace), lambda s: s.position == position)
+    parts, _ = charge_thread(steps, _definition_tokens(trace), {position})
     sent = []
     # Parts are settled from the end of the context backwards.
     for part in reversed(parts):
@@ -101,32 +102,35 @@ class Sample:
     of_tasks: int
 
 
-def read_sample(store: TraceStore, selection: Selection) -> Sample:
+def readable_share(model_calls: int, entries: list[Entry]) -> float:
+    """How much of a selection can be read message by message in a second or two."""
+    results = sum(entry.first_sent_tokens for entry in entries if entry.source == "tool_result")
+    return min(MOST_CALLS_READ / (model_calls or 1), MOST_RESULT_TOKENS_READ / (results or 1), 1)
+
+
+def read_sample(store: TraceStore, selection: Selection, tasks: int, share: float) -> Sample:
+    wanted = ceil(tasks * share) or 1
+    # Runs of neighbours, since reading them unpacks few of the stored blocks.
+    run = ceil(wanted / SAMPLE_RUNS)
     with store.connect():
-        (size,) = selection.rows(
-            store,
-            "SELECT count(*) AS tasks, sum(model_calls + tool_calls) AS steps FROM chosen_tasks",
-        )
-        wanted = ceil(size["tasks"] * min(MOST_STEPS_READ / (size["steps"] or 1), 1))
-        # Runs of neighbours, since reading them unpacks few of the stored blocks.
-        run = ceil(wanted / SAMPLE_RUNS) or 1
         chosen = selection.rows(
             store,
             """SELECT task_id FROM chosen_tasks
             QUALIFY (row_number() OVER (ORDER BY first_load, task_id) - 1) % $stride < $run""",
-            stride=run * size["tasks"] / (wanted or 1) or 1,
+            stride=run * max(tasks / wanted, 1),
             run=run,
         )
         traces = list(read_tasks(store, sorted(row["task_id"] for row in chosen)))
     threads = [thread for trace in traces for thread in _charged_threads(trace, selection)]
-    return Sample(threads, len(traces), size["tasks"])
+    return Sample(threads, len(traces), tasks)
 
 
 def _charged_threads(trace: TaskTrace, selection: Selection) -> Iterator[Thread]:
     definitions = _definition_tokens(trace)
     for _, rows in groupby(trace.steps, lambda step: step["thread"]):
         steps = {row["position"]: row for row in rows}
-        parts, bills = charge_thread([*map(Step.of, steps.values())], definitions, selection.counts)
+        counted = {position for position, step in steps.items() if selection.counts(step)}
+        parts, bills = charge_thread([*map(Step.of, steps.values())], definitions, counted)
         by_position = defaultdict(list)
         for part in parts:
             by_position[part.position].append(part)

@@ -120,6 +120,9 @@ def _contents(text: str) -> dict[str, _Content]:
         if isinstance(value, dict) and value.keys() >= {"status", "data", "error"}:
             wrapping = estimate_tokens(_to_json(value | {"data": 0}))
             value = value["data"]
+        if isinstance(value, str):
+            # A tool that returns JSON as text.
+            value = json.loads(value)
         contents[""].tokens = wrapping + _visit(value, [], "", contents)
     except (ValueError, RecursionError):
         return {"": _Content(1)}

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from agentreach.analysis.cost import totals
-from agentreach.analysis.cost.advice import Tip, advise
-from agentreach.analysis.cost.contexts import Sample, read_sample
+from agentreach.analysis.cost.advice import Advice, advise
+from agentreach.analysis.cost.contexts import Sample, read_sample, readable_share
 from agentreach.analysis.cost.fields import Field, read_fields
 from agentreach.analysis.cost.selection import Selection
 from agentreach.analysis.cost.tables import Table, spent, tokens
@@ -24,8 +24,6 @@ from agentreach.tracing.store import Row, TraceStore
 if TYPE_CHECKING:
     import pandas as pd
 
-TIPS_SHOWN = 8
-
 _AMOUNTS = {"input_tokens": "Input tokens", "output_tokens": "Output tokens", "cost_usd": "Cost"}
 _COUNTS = {"tasks": "Tasks", "model_calls": "Model calls"}
 _SPEND_NAMES = {"retry": "retry (failed attempts)", "reused": "reused (paid for earlier)"}
@@ -34,44 +32,6 @@ _TOTALS = (
     *("known_cost_usd", "unpriced_calls", "unpriced_models", "estimated", "estimated_calls"),
     *("price_versions", "synthetic", "spend", "notes"),
 )
-
-
-@dataclass(frozen=True, repr=False)
-class Advice(Result, Sequence[Tip]):
-    """Tips, with the most money at stake first."""
-
-    html_view = "cost.advice_html"
-
-    tips: list[Tip]
-    estimated: bool
-    notes: list[str]
-
-    def __len__(self) -> int:
-        return len(self.tips)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.tips[index]
-
-    def at_stake(self, tip: Tip) -> str:
-        amount = f"{tokens(tip.tokens, self.estimated)} tokens"
-        return amount if tip.cost_usd is None else f"{dollars(tip.cost_usd)}, {amount}"
-
-    def to_json(self) -> list[Row]:
-        return [asdict(tip) for tip in self.tips]
-
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return pd.DataFrame(self.to_json(), columns=list(Tip.__dataclass_fields__))
-
-    def __str__(self) -> str:
-        lines = ["What to do"]
-        for rank, tip in enumerate(self.tips[:TIPS_SHOWN], 1):
-            see = f" See task {tip.task_ids[0]}." if tip.task_ids else ""
-            lines += [f"{rank}. {self.at_stake(tip)}: {tip.finding}", f"   {tip.remedy}{see}"]
-        if len(self.tips) > TIPS_SHOWN:
-            lines.append(f"And {counted(len(self.tips) - TIPS_SHOWN, 'smaller tip')}.")
-        return "\n".join(lines + self.notes)
 
 
 @dataclass(frozen=True, repr=False)
@@ -151,7 +111,8 @@ class Cost(Result):
 
     @cached_property
     def _sample(self) -> Sample:
-        return read_sample(self._store, self.selection)
+        share = readable_share(self.model_calls, self.sources)
+        return read_sample(self._store, self.selection, self.tasks, share)
 
     @cached_property
     def fields(self) -> list[Field]:
@@ -191,7 +152,7 @@ class Cost(Result):
             0,
             sum(part.cached_input_tokens for part in dropped),
         )
-        notes = ["This assumes the same decisions; check them by decision replay."]
+        notes = []
         before, after = self.cost_usd, None
         if model:
             after = cost_with_model(self._store, self.selection, self._prices, model, less)
@@ -204,6 +165,13 @@ class Cost(Result):
             *(self.selection, paths, tools, model, self.input_tokens, less.input_tokens or 0),
             *(before, after, saved, self.estimated, notes),
         )
+
+    def statement(self, by: Sequence[str] = (), *, advice: bool | None = None) -> "Statement":
+        """The ledger with some breakdowns, and by default the advice where that is quick."""
+        tables = {dimension: self.by(dimension) for dimension in by}
+        put_off = advice is None and readable_share(self.model_calls, self.sources) < 1
+        shown = None if put_off or advice is False else self.advice
+        return Statement(self, tables, shown, "Add --advice to see what to do." * put_off)
 
     def chart(self) -> Any:
         """The input of each source, first sent and re-sent, as a plotly figure."""
@@ -273,6 +241,23 @@ class Cost(Result):
         tables = ["source", "spend"] if len(self.spend) > 1 or not self.sources else ["source"]
         blocks = ["\n".join(head), *(str(self.by(name)) for name in tables), "\n".join(self.notes)]
         return "\n\n".join(filter(None, blocks))
+
+
+@dataclass(frozen=True)
+class Statement:
+    cost: Cost
+    tables: dict[str, Table]
+    advice: Advice | None
+    hint: str
+
+    def to_json(self) -> dict[str, Any]:
+        tables = {f"by_{dimension}": table.to_json() for dimension, table in self.tables.items()}
+        advice = {} if self.advice is None else {"advice": self.advice.to_json()}
+        return self.cost.to_json() | tables | advice
+
+    def __str__(self) -> str:
+        blocks = [self.cost, *self.tables.values(), self.advice, self.hint or None]
+        return "\n\n".join(str(block) for block in blocks if block is not None)
 
 
 def _as_list(names: Sequence[str]) -> list[str]:

@@ -45,10 +45,10 @@ class Selection:
     def to_json(self) -> dict[str, str]:
         return {name: str(value) for name, value in vars(self).items() if value is not None}
 
-    def counts(self, decision: Any) -> bool:
+    def counts(self, decision: Row) -> bool:
         """Whether a decision of a chosen task is in the totals, as in `chosen_bills`."""
-        spent = decision.purpose != "judge" and not decision.reused
-        return spent and self.model in (None, decision.model)
+        spent = decision.get("purpose") != "judge" and not decision.get("reused")
+        return spent and self.model in (None, decision.get("model"))
 
     def rows(self, store: TraceStore, sql: str, **parameters: Any) -> list[Row]:
         """Run a query that may read `chosen_tasks`, `chosen_bills` and `chosen_ledger`.

@@ -9,20 +9,21 @@ from agentreach.analysis.cost.selection import Selection
 from agentreach.protocol.canonical import canonical_json
 from agentreach.protocol.tokens import estimate_tokens
 from agentreach.tracing.ledger.parts import Source, apportion
+from agentreach.tracing.ledger.tables import read_definitions
 from agentreach.tracing.store import Row, TraceStore
 
 SPEND_KINDS = ("live", "shadow", "replay", "summariser", "router", "judge", "retry", "reused")
 
 _SUMS = """
     count(DISTINCT task_id) AS tasks,
-    coalesce(sum(model_calls), 0) AS model_calls,
-    coalesce(sum(input_tokens), 0) AS input_tokens,
-    coalesce(sum(output_tokens), 0) AS output_tokens,
+    coalesce(sum(model_calls), 0)::BIGINT AS model_calls,
+    coalesce(sum(input_tokens), 0)::BIGINT AS input_tokens,
+    coalesce(sum(output_tokens), 0)::BIGINT AS output_tokens,
     CASE WHEN sum(calls_reporting_cache) = sum(model_calls) THEN sum(cached_input_tokens) END
-        AS cached_input_tokens,
+        ::BIGINT AS cached_input_tokens,
     CASE WHEN count(cost_usd) = count(*) THEN sum(cost_usd) END AS cost_usd,
     sum(cost_usd) AS known_cost_usd,
-    coalesce(sum(model_calls) FILTER (cost_usd IS NULL), 0) AS unpriced_calls,
+    coalesce(sum(model_calls) FILTER (cost_usd IS NULL), 0)::BIGINT AS unpriced_calls,
     coalesce(bool_or(estimated), false) AS estimated
 """
 DIMENSIONS = {
@@ -124,11 +125,10 @@ def _split_schemas(store: TraceStore, rows: list[Row]) -> list[Row]:
     """A set of tools is stored as one row, which keeps a task small however many it offers."""
     sets = {row["tools_hash"]: row for row in rows if row["tools_hash"]}
     split = [row for row in rows if not row["tools_hash"]]
-    for definition in store.rows(
-        "SELECT hash, text FROM definitions WHERE hash IN (SELECT unnest(?::JSON::VARCHAR[]))",
-        [json.dumps(list(sets))],
-    ):
-        row, weights = sets[definition["hash"]], schema_weights(definition["text"])
+    with store.connect() as db:
+        definitions = read_definitions(db, sets)
+    for hash, text in definitions:
+        row, weights = sets[hash], schema_weights(text)
         shares = {name: apportion(row[name], list(weights.values())) for name in _TOKENS}
         for index, tool in enumerate(weights):
             part = shares["input_tokens"][index] / row["input_tokens"]
@@ -161,7 +161,8 @@ def read_spend(store: TraceStore, selection: Selection) -> list[Row]:
     rows = selection.rows(
         store,
         f"""SELECT
-            CASE WHEN reused THEN 'reused' WHEN purpose = 'agent' THEN mode ELSE purpose END AS kind,
+            CASE WHEN reused THEN 'reused' WHEN purpose = 'agent' THEN mode ELSE purpose END
+                AS kind,
             counted, {_SUMS}
         FROM all_bills GROUP BY kind, counted
         UNION ALL BY NAME

@@ -102,7 +102,9 @@ def _read_side(
 ) -> _Side:
     weighted = f"""JOIN (
         SELECT task_id, weight FROM chosen_tasks JOIN (
-            SELECT unnest($kinds::JSON::VARCHAR[]) AS kind, unnest($weights::JSON::DOUBLE[]) AS weight
+            SELECT
+                unnest($kinds::JSON::VARCHAR[]) AS kind,
+                unnest($weights::JSON::DOUBLE[]) AS weight
         ) ON kind = {kind}
     ) USING (task_id) WHERE price_version IS NOT NULL OR NOT $usd"""
     bound = {

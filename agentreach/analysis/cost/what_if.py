@@ -1,7 +1,7 @@
 """What the same decisions would have cost with less in their context, or at other prices."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from agentreach.analysis.cost.fields import Field, outermost
@@ -39,7 +39,30 @@ class WhatIf(Result):
     new_cost_usd: float | None
     saved_usd: float | None
     estimated: bool
-    notes: list[str]
+    assumptions: list[str]
+    replay: Any = None
+    """What decision replay found, once it has checked the decisions."""
+
+    @property
+    def exit_code(self) -> int:
+        return self.replay.exit_code if self.replay else 0
+
+    @property
+    def notes(self) -> list[str]:
+        unchecked = "This assumes that the decisions hold, which decision replay can check."
+        return [*self.assumptions, str(self.replay or unchecked)]
+
+    def swaps(self, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        """The batch to ask again, and the options of a decision replay that makes these changes."""
+        if self.selection.batch is None:
+            raise BadInput("decision replay needs a batch; work out the what-if for one")
+        if self.drop_tools and not options.get("agent"):
+            raise BadInput("to check dropping tools, name an agent that lacks them")
+        given = {name: value for name, value in options.items() if value is not None}
+        return self.selection.batch, {"drop_fields": self.drop_fields, "model": self.model} | given
+
+    def checked_by(self, replay: Any) -> "WhatIf":
+        return replace(self, replay=replay)
 
     @property
     def title(self) -> str:
@@ -63,7 +86,8 @@ class WhatIf(Result):
         ]
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"selection": self.selection.to_json()}
+        replay = self.replay and self.replay.to_json()
+        return vars(self) | {"selection": self.selection.to_json(), "replay": replay}
 
     def to_frame(self) -> "pd.DataFrame":
         import pandas as pd

@@ -1,6 +1,6 @@
 """Share each decision's cost among the parts of its context and its reply."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from agentreach.pricing import MILLION
@@ -27,15 +27,15 @@ class Bill(NamedTuple):
 
 
 def charge_thread(
-    steps: Sequence[Step], definition_tokens: Mapping[str, int], counts: Callable[[Step], bool]
+    steps: Sequence[Step], definition_tokens: Mapping[str, int], positions: Container[int]
 ) -> tuple[list[Part], list[Bill]]:
-    """The input parts and the bills of those decisions that count. The others only measure."""
+    """The input parts and the bills of the decisions at `positions`. Others only measure."""
     context = Context(steps, definition_tokens)
     bills = []
     for step in steps:
         if not step.purpose:
             continue
-        counted = counts(step)
+        counted = step.position in positions
         # A report of no input at all says nothing about the context.
         if step.input_tokens != 0:
             context.advance(step, counted)

@@ -96,12 +96,15 @@ def apportion(total: int, weights: Sequence[float]) -> list[int]:
 
 
 def resize(parts: Sequence[Part], total: int) -> None:
+    if len(parts) == 1:
+        parts[0].tokens = total
+        return
     for part, tokens in zip(parts, apportion(total, [p.tokens for p in parts]), strict=True):
         part.tokens = tokens
 
 
 def size_of(parts: Sequence[Part]) -> int:
-    return sum([part.tokens for part in parts])
+    return parts[0].tokens if len(parts) == 1 else sum([part.tokens for part in parts])
 
 
 def visible_parts(step: Step) -> list[Part]:

@@ -1,7 +1,8 @@
 """Fill the tables `bills` and `ledger` from the steps of tasks."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -22,17 +23,15 @@ Task = tuple[str, str, str, int]
 
 def derive(db: Connection, touched: str, prefix: str = "") -> None:
     """Add the rows of the tasks that meet `touched` (see `schema.derivation`) to the tables."""
-    definitions = read_definition_tokens(db, touched)
+    definitions = _read_definition_tokens(db, touched)
     bills: list[Sequence[Any]] = []
     entries: list[Sequence[Any]] = []
-    for task, steps in read_threads(db, touched):
-        groups = {step.position: _group(step) for step in steps if step.purpose}
-        # Nearly always one: a thread keeps its model, and its usage is all known or all not.
-        for group in dict.fromkeys(groups.values()):
-            counted = {position for position, other in groups.items() if other == group}
-            parts, charged = charge_thread(steps, definitions, lambda s: s.position in counted)  # noqa: B023
-            bills.append((*task, *group, *_totals(charged)))
-            entries += [(*task, *group, *entry) for entry in _entries(parts, charged)]
+    for task, steps in _read_threads(db, touched):
+        for group, positions in _group_decisions(steps).items():
+            parts, charged = charge_thread(steps, definitions, positions)
+            key = task + group
+            bills.append((*key, *_totals(charged)))
+            entries += [key + entry for entry in _entries(parts, charged)]
     _insert(db, "bills", prefix, bills)
     _insert(db, "ledger", prefix, entries)
 
@@ -41,32 +40,27 @@ def count_definitions(texts: Iterable[tuple[str, str]]) -> dict[str, int]:
     return {hash: 0 if text == "[]" else estimate_tokens(text) for hash, text in texts}
 
 
-def read_definition_tokens(
-    db: Connection, touched: str, parameters: Mapping[str, Any] | None = None
-) -> dict[str, int]:
-    found = db.execute(
-        f"""SELECT hash, text FROM definitions WHERE hash IN (
-            SELECT unnest([instructions_hash, tools_hash]) FROM (
-                SELECT DISTINCT instructions_hash, tools_hash
-                FROM steps WHERE {touched.format(load="load")}
-            )
-        )""",
-        parameters,
-    )
-    return count_definitions(found.fetchall())
+def _read_definition_tokens(db: Connection, touched: str) -> dict[str, int]:
+    # Two plain queries, since planning them as one took longer than a small load's other work.
+    used = f"SELECT DISTINCT instructions_hash, tools_hash FROM steps WHERE {touched}"
+    pairs = db.execute(used.format(load="load")).fetchall()
+    return count_definitions(read_definitions(db, {hash for pair in pairs for hash in pair}))
 
 
-def read_threads(
-    db: Connection, touched: str, parameters: Mapping[str, Any] | None = None
-) -> Iterator[tuple[Task, list[Step]]]:
+def read_definitions(db: Connection, hashes: Iterable[str | None]) -> list[tuple[str, str]]:
+    return db.execute(
+        "SELECT hash, text FROM definitions WHERE hash IN (SELECT unnest(?::JSON::VARCHAR[]))",
+        [dump_json(list(hashes))],
+    ).fetchall()
+
+
+def _read_threads(db: Connection, touched: str) -> Iterator[tuple[Task, list[Step]]]:
     """Each thread's steps in order. The connection is busy until the last has been taken."""
     tasks = f"SELECT batch, task_id, mode, first_load FROM tasks WHERE {touched}"
-    found = db.execute(tasks.format(load="first_load"), parameters).fetchall()
-    started = {task[1]: task for task in found}
+    started = {task[1]: task for task in db.execute(tasks.format(load="first_load")).fetchall()}
     result = db.execute(
         f"""SELECT task_id, thread, {", ".join(Step._fields)}
-        FROM steps WHERE {touched.format(load="load")} ORDER BY task_id, thread, position""",
-        parameters,
+        FROM steps WHERE {touched.format(load="load")} ORDER BY task_id, thread, position"""
     )
     rows = (row for some in iter(lambda: result.fetchmany(STEPS_AT_A_TIME), []) for row in some)
     for (task_id, _), thread in groupby(rows, itemgetter(0, 1)):
@@ -75,13 +69,21 @@ def read_threads(
             yield started[task_id], steps
 
 
-def _group(decision: Step) -> tuple[Any, ...]:
-    estimated = decision.input_tokens is None or decision.output_tokens is None
-    version = None if decision.cost_usd is None else decision.price_version or "recorded"
-    return decision.purpose, bool(decision.reused), decision.model, estimated, version
+def _group_decisions(steps: list[Step]) -> dict[tuple[Any, ...], set[int]]:
+    """Nearly always one group: a thread keeps its model, and reports all its usage or none."""
+    groups = defaultdict(set)
+    for step in steps:
+        if step.purpose:
+            estimated = step.input_tokens is None or step.output_tokens is None
+            version = None if step.cost_usd is None else step.price_version or "recorded"
+            groups[step.purpose, bool(step.reused), step.model, estimated, version].add(
+                step.position
+            )
+    return groups
 
 
 def _totals(bills: list[Bill]) -> list[Any]:
+    """The columns of `bills` from `model_calls` on."""
     figures = [
         (
             1,
@@ -104,22 +106,22 @@ def _totals(bills: list[Bill]) -> list[Any]:
 
 
 def _entries(parts: list[Part], bills: list[Bill]) -> Iterator[tuple[Any, ...]]:
-    sums: dict[tuple[str, str | None], list[Any]] = {}
+    """The columns of `ledger` from `source` on."""
+    sums: dict[tuple[str, str | None], list[Any]] = defaultdict([0, 0, 0, 0, 0, 0.0, 0.0].copy)
     for part in parts:
-        entry = sums.setdefault((part.source, part.tool), [0, 0, 0, 0, 0, 0.0, 0.0])
+        entry = sums[part.source, part.tool]
         entry[0] += part.charged
         entry[1] += part.first
         entry[2] += part.cached
         entry[5] += part.cost
     for bill in bills:
         for part in bill.output:
-            entry = sums.setdefault((part.source, part.tool), [0, 0, 0, 0, 0, 0.0, 0.0])
+            entry = sums[part.source, part.tool]
             entry[3] += part.tokens
             entry[4] += part.tokens * (part.fleeting and part.source == "assistant")
             entry[6] += part.tokens * bill.output_price
         if bill.decision.cost_usd and not (bill.input_tokens or bill.output_tokens):
-            entry = sums.setdefault(("unattributed", None), [0, 0, 0, 0, 0, 0.0, 0.0])
-            entry[5] += bill.decision.cost_usd
+            sums["unattributed", None][5] += bill.decision.cost_usd
     for (source, name), entry in sums.items():
         if bills[0].decision.cost_usd is None:
             entry[5:] = None, None
