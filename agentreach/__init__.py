@@ -4,25 +4,57 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from agentreach.evaluation.cases import Case as Case
+    from agentreach.evaluation.checks import Score as Score
     from agentreach.models.function import FunctionModel as FunctionModel
     from agentreach.protocol.errors import AgentreachError as AgentreachError
     from agentreach.protocol.errors import BadInput as BadInput
+    from agentreach.protocol.errors import TaskBusy as TaskBusy
+    from agentreach.protocol.failures import NotSent as NotSent
+    from agentreach.protocol.failures import OutcomeUnknown as OutcomeUnknown
+    from agentreach.protocol.failures import ToolError as ToolError
     from agentreach.protocol.messages import Message as Message
+    from agentreach.protocol.messages import Reply as Reply
     from agentreach.protocol.messages import ToolCall as ToolCall
+    from agentreach.protocol.messages import Usage as Usage
     from agentreach.protocol.users import User as User
+    from agentreach.runtime.agent import Agent as Agent
+    from agentreach.runtime.rollout import Rollout as Rollout
+    from agentreach.runtime.shadow import Shadow as Shadow
+    from agentreach.runtime.task import Task as Task
+    from agentreach.tools.declaration import Partial as Partial
+    from agentreach.tools.declaration import Tool as Tool
+    from agentreach.tools.declaration import ToolContext as ToolContext
+    from agentreach.tools.declaration import tool as tool
     from agentreach.workspace import Workspace as Workspace
 
 __version__ = "0.1.0"
 
 # Loaded on first use, so that a command or an agent process pays only for what it needs.
 _MODULES = {
+    "Agent": "runtime.agent",
     "AgentreachError": "protocol.errors",
     "BadInput": "protocol.errors",
+    "Case": "evaluation.cases",
     "FunctionModel": "models.function",
     "Message": "protocol.messages",
+    "NotSent": "protocol.failures",
+    "OutcomeUnknown": "protocol.failures",
+    "Partial": "tools.declaration",
+    "Reply": "protocol.messages",
+    "Rollout": "runtime.rollout",
+    "Score": "evaluation.checks",
+    "Shadow": "runtime.shadow",
+    "Task": "runtime.task",
+    "TaskBusy": "protocol.errors",
+    "Tool": "tools.declaration",
     "ToolCall": "protocol.messages",
+    "ToolContext": "tools.declaration",
+    "ToolError": "protocol.failures",
+    "Usage": "protocol.messages",
     "User": "protocol.users",
     "Workspace": "workspace",
+    "tool": "tools.declaration",
 }
 __all__ = list(_MODULES)
 

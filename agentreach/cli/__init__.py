@@ -5,7 +5,16 @@ from importlib import import_module
 from agentreach.cli.app import app
 
 # In the order of `--help`.
-_GROUPS = ("running", "evaluating", "exchange", "explaining", "costs", "reporting", "query")
+_GROUPS = (
+    "starting",
+    "running",
+    "evaluating",
+    "exchange",
+    "explaining",
+    "costs",
+    "reporting",
+    "query",
+)
 
 
 def main() -> None:

@@ -66,9 +66,11 @@ class Redactor:
         self._hidden = {detection.field_name(name) for name in self.settings.fields}
         self._kept = {detection.field_name(name) for name in self.settings.keep_fields}
 
+    def code(self, value: str) -> str:
+        return hmac.digest(self._key, value.encode(), "sha256")[:8].hex().translate(_HEX_TO_LETTERS)
+
     def pseudonym(self, kind: str, value: str) -> str:
-        code = hmac.digest(self._key, value.encode(), "sha256")[:8].hex()
-        return f"[{kind}:{code.translate(_HEX_TO_LETTERS)}]"
+        return f"[{kind}:{self.code(value)}]"
 
     def field_kind(self, key: str) -> str | None:
         if self._hidden or self._kept:
@@ -96,6 +98,10 @@ class Vault:
         """Real values by pseudonym that the state store has not been given yet."""
         self.learn(known)
 
+    @property
+    def real_values(self) -> dict[str, str]:
+        return dict(self._real)
+
     def learn(self, known: dict[str, str]) -> None:
         self._real.update(known)
         for pseudonym, value in known.items():
@@ -117,6 +123,14 @@ class Vault:
         """Redact a value that `plain` has returned. Field names count as evidence."""
         return self._value(value, "", None) if self._settings.enabled else value
 
+    def schema(self, schema: Any) -> Any:
+        """Redact a JSON Schema, whose field names describe values and hold none."""
+        if isinstance(schema, dict):
+            return {key: self.schema(item) for key, item in schema.items()}
+        if isinstance(schema, list):
+            return [self.schema(item) for item in schema]
+        return self.text(schema) if isinstance(schema, str) else schema
+
     def call(self, call: ToolCall) -> ToolCall:
         broken = call.broken_args and self.text(call.broken_args)
         return ToolCall(self.text(call.name), self.value(plain(call.args)), call.id, broken)
@@ -125,6 +139,10 @@ class Vault:
         """Redact the text and the calls. Signed provider data cannot be edited, so it is not."""
         calls = [self.call(call) for call in message.tool_calls]
         return replace(message, text=self.text(message.text), tool_calls=calls)
+
+    def fingerprint(self, text: str) -> str:
+        """A keyed hash, which cannot be tested against guesses."""
+        return self._redactor.code(text)
 
     def restore(self, value: Any) -> Any:
         """Put real values back, but only those that this task saw."""

@@ -60,11 +60,14 @@ class TaskTrace:
             earlier.append(step := parent)
         return earlier[::-1]
 
-    def context(self, decision: Row) -> Context:
+    def tools_of(self, decision: Row) -> list[ToolDefinition] | None:
         tools = self.definitions.get(decision.get("tools_hash", ""))
+        return None if tools is None else [ToolDefinition(**tool) for tool in json.loads(tools)]
+
+    def context(self, decision: Row) -> Context:
         return Context(
             self.definitions.get(decision.get("instructions_hash", "")),
-            None if tools is None else [ToolDefinition(**tool) for tool in json.loads(tools)],
+            self.tools_of(decision),
             [message_of(step) for step in self.history(decision)],
         )
 

@@ -45,7 +45,7 @@ class TraceStore:
 
     @contextmanager
     def connect(self) -> Iterator[Connection]:
-        """A read-only connection for one call. Nested calls share it, and so see the same traces."""
+        """A read-only connection for one call. Nested calls share it, and see the same traces."""
         with access.turn(self.path):
             if self._open is not None:
                 yield self._open

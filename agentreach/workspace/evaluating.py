@@ -1,7 +1,206 @@
 """Cases, replays and scores."""
 
-from agentreach.workspace.base import WorkspaceBase
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from agentreach.process.loading import load_object
+from agentreach.process.threads import block_on
+from agentreach.protocol.errors import BadInput
+from agentreach.protocol.users import name_set
+from agentreach.runtime.run import Runnable
+from agentreach.workspace.running import Running
+
+if TYPE_CHECKING:
+    from agentreach.evaluation.case_sets import Cases, CaseSet
+    from agentreach.evaluation.outcome import Replayed
+    from agentreach.evaluation.replay import Fallbacks
+    from agentreach.evaluation.scoring import Scorer, Scoring
+    from agentreach.models import Model
+    from agentreach.runtime.agent import Agent
 
 
-class Evaluating(WorkspaceBase):
-    pass
+class BatchOptions(TypedDict, total=False):
+    """What every replay takes. `evaluation.batches.Options` says what each means."""
+
+    repeats: int
+    sample: int | float | None
+    seed: int
+    concurrency: int
+    max_cost_usd: float | None
+    dry_run: bool
+    replace: bool
+    progress: bool
+
+
+class ReplayOptions(BatchOptions, total=False):
+    live_reads: str | Iterable[str]
+    stubs: Mapping[str, Any]
+    scorers: "Sequence[Scorer | str]"
+    judge: "str | Model | None"
+
+
+class DecisionOptions(BatchOptions, total=False):
+    agent: "Agent | str | None"
+    model: "str | Model | None"
+    instructions: str | None
+    tool_descriptions: Mapping[str, str]
+    drop_fields: Mapping[str, Sequence[str]]
+
+
+class ForkOptions(ReplayOptions, total=False):
+    edit: Any
+    cases: "Cases | None"
+    batch: str | None
+
+
+class Evaluating(Running):
+    def cases(self, cases: "Cases") -> "CaseSet":
+        """A case set: by its name in `cases/`, from a file or folder, or from cases in memory."""
+        from agentreach.evaluation.case_sets import load_cases
+
+        return load_cases(cases, self.path / "cases")
+
+    def promote(
+        self, batch: str, *, name: str | None = None, task_ids: Sequence[str] | None = None
+    ) -> "CaseSet":
+        """Add a batch's tasks to the case set `name`, by default the batch's. Edits are kept."""
+        from agentreach.evaluation.case_sets import file_for
+        from agentreach.evaluation.promotion import promote_to_file
+        from agentreach.tracing.reading import read_batch, read_task
+
+        chosen = [read_task(self.traces, id) for id in task_ids or ()]
+        path = file_for(name or batch, self.path / "cases")
+        traces = chosen or read_batch(self.traces, batch)
+        return promote_to_file(traces, path, self.private / "cases.lock")
+
+    def replay(
+        self, agent: Runnable | str, cases: "Cases", *, batch: str, **options: Unpack[ReplayOptions]
+    ) -> "Replayed":
+        """Run an agent over cases. Tool calls are answered from the recording; no write can run.
+
+        Calling it again with the same arguments runs only what is left.
+        """
+        return block_on(self.areplay(agent, cases, batch=batch, **options))
+
+    async def areplay(
+        self, agent: Runnable | str, cases: "Cases", *, batch: str, **options: Unpack[ReplayOptions]
+    ) -> "Replayed":
+        """The async form of `replay`."""
+        from agentreach.evaluation.batches import Batch, Options
+        from agentreach.evaluation.replay import case_jobs, setting_of
+
+        rest: dict[str, Any] = dict(options)
+        runnable, found = self.load_agent(agent), self.cases(cases)
+        fallbacks, scoring = self._fallbacks(runnable, rest), self._scoring(found, rest)
+        shared = Options(**rest)
+        jobs = case_jobs(runnable, shared.pick(found, lambda case: case.id), fallbacks, scoring)
+        setting = setting_of(runnable, fallbacks, scoring)
+        return await Batch(self.engine, self.traces, batch, shared).run(jobs, setting)
+
+    def replay_decisions(
+        self, source: str, *, batch: str, **options: Unpack[DecisionOptions]
+    ) -> "Replayed":
+        """Ask again at every decision of the batch `source`, with some part swapped or none."""
+        return block_on(self.areplay_decisions(source, batch=batch, **options))
+
+    async def areplay_decisions(
+        self, source: str, *, batch: str, **options: Unpack[DecisionOptions]
+    ) -> "Replayed":
+        """The async form of `replay_decisions`."""
+        from agentreach.evaluation.batches import Batch, Options
+        from agentreach.evaluation.decision_replay import Swaps, decision_jobs
+
+        rest: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+        if "agent" in rest:
+            rest["agent"] = self._plain_agent(rest["agent"])
+        swaps = Swaps(
+            **{name: rest.pop(name) for name in Swaps.__dataclass_fields__ if name in rest}
+        )
+        shared = Options(**rest)
+        jobs = decision_jobs(self.traces, source, swaps, shared)
+        return await Batch(self.engine, self.traces, batch, shared).run(
+            jobs, swaps.fingerprint, replay="decisions"
+        )
+
+    def fork(
+        self, agent: "Agent | str", task_id: str, *, step: int, **options: Unpack[ForkOptions]
+    ) -> "Replayed":
+        """Go on from one step of a task, as a replay, with `agent`'s prompt and model.
+
+        `edit` replaces the tool result or the user's turn at that step. With `cases`, the task's
+        case scores the fork.
+        """
+        return block_on(self.afork(agent, task_id, step=step, **options))
+
+    async def afork(
+        self, agent: "Agent | str", task_id: str, *, step: int, **options: Unpack[ForkOptions]
+    ) -> "Replayed":
+        """The async form of `fork`."""
+        from agentreach.evaluation.batches import Batch, Options
+        from agentreach.evaluation.fork import UNCHANGED, Fork
+        from agentreach.evaluation.replay import setting_of
+        from agentreach.tracing.reading import read_task
+
+        rest: dict[str, Any] = dict(options)
+        trace = read_task(self.traces, task_id)
+        fork = Fork(self._plain_agent(agent), trace, step, rest.pop("edit", UNCHANGED))
+        cases = self.cases(rest.pop("cases", None) or [])
+        fallbacks, scoring = self._fallbacks(fork.agent, rest), self._scoring(cases, rest)
+        job, setting = fork.job(fallbacks, scoring, cases), setting_of(fork, fallbacks, scoring)
+        batch = Batch(
+            self.engine,
+            self.traces,
+            rest.pop("batch", None) or f"fork-{setting[:8]}",
+            Options(**rest),
+        )
+        return await batch.run([job], setting, replay="fork")
+
+    def rescore(
+        self,
+        batch: str,
+        cases: "Cases",
+        *,
+        scorers: "Sequence[Scorer | str]" = (),
+        judge: "str | Model | None" = None,
+        concurrency: int = 8,
+    ) -> dict[str, Any]:
+        """Score a batch's tasks against the cases with their ids, without running them again."""
+        from agentreach.evaluation.rescore import rescore
+
+        found = self.cases(cases)
+        scoring = self._scoring(found, {"scorers": scorers, "judge": judge})
+        return block_on(rescore(self.engine.parts, self.traces, batch, found, scoring, concurrency))
+
+    def forget(self, *, user: str | None = None, task: str | None = None) -> dict[str, Any]:
+        """Erase a user's tasks, or one task, from traces and state. Names the files that remain."""
+        from agentreach.evaluation.forgetting import forget
+
+        return forget(self.engine, self.traces, self.path, user, task)
+
+    def _plain_agent(self, agent: Any) -> "Agent":
+        from agentreach.runtime.agent import Agent
+
+        if not isinstance(found := self.load_agent(agent), Agent):
+            raise BadInput(f"{found.name} is not an ar.Agent, which this needs")
+        return found
+
+    def _fallbacks(self, runnable: Runnable, options: dict[str, Any]) -> "Fallbacks":
+        from agentreach.evaluation.replay import Fallbacks
+
+        live_reads = sorted(name_set(options.pop("live_reads", ())))
+        fallbacks = Fallbacks(live_reads, options.pop("stubs", {}))
+        fallbacks.check(runnable)
+        return fallbacks
+
+    def _scoring(self, cases: "CaseSet", options: dict[str, Any]) -> "Scoring":
+        from agentreach.evaluation.scoring import Scoring
+        from agentreach.models import resolve_model
+
+        judge = options.pop("judge", None) or self.settings.judge
+        scorers = [
+            load_object(scorer, self.path) if isinstance(scorer, str) else scorer
+            for scorer in options.pop("scorers", ())
+        ]
+        scoring = Scoring(scorers, resolve_model(judge) if judge else None)
+        scoring.prepare(cases, self.path)
+        return scoring

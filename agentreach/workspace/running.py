@@ -1,7 +1,186 @@
 """Run, resume and operate tasks."""
 
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from agentreach.process.loading import load_object
+from agentreach.process.threads import block_on
+from agentreach.protocol.errors import BadInput
+from agentreach.protocol.messages import Message
+from agentreach.protocol.users import ANONYMOUS, User, name_set
+from agentreach.runtime.approvals import Approvals
+from agentreach.runtime.assignment import Assignment, Request, turns_of
+from agentreach.runtime.engine import Engine
+from agentreach.runtime.operations import Tasks
+from agentreach.runtime.rollout import Rollout, Route
+from agentreach.runtime.run import Parts, Runnable
+from agentreach.runtime.shadow import Shadow, follow, wait_for_shadows
+from agentreach.runtime.task import Task
+from agentreach.state.holders import Holders
+from agentreach.state.opening import open_store
+from agentreach.tools.policy import Policy
 from agentreach.workspace.base import WorkspaceBase
+
+if TYPE_CHECKING:
+    from agentreach.runtime.lint import Findings
+
+AgentLike = Runnable | Rollout | str
+ShadowLike = Shadow | Runnable | str | None
+
+_opening = threading.Lock()
+
+
+@dataclass(frozen=True)
+class _Runtime:
+    engine: Engine
+    approvals: Approvals
 
 
 class Running(WorkspaceBase):
-    pass
+    _runtime: _Runtime | None = None
+
+    def _open_runtime(self) -> _Runtime:
+        """On first use, so that a workspace that is only read needs no state store."""
+        with _opening:
+            if self._runtime is None:
+                settings, store = self.settings, open_store(self.private)
+                holders = Holders(store, self.private, settings.state.lease_seconds)
+                policy = Policy(settings.tools, settings.domains, settings.retries)
+                parts = Parts(store, holders, self.recorder, self.redactor, self.prices, policy)
+                engine = Engine(parts, settings.state)
+                self._runtime = _Runtime(engine, Approvals(engine, settings.approvals))
+            return self._runtime
+
+    @property
+    def engine(self) -> Engine:
+        return (self._runtime or self._open_runtime()).engine
+
+    @property
+    def approvals(self) -> Approvals:
+        return (self._runtime or self._open_runtime()).approvals
+
+    @property
+    def tasks(self) -> Tasks:
+        return Tasks(self.engine)
+
+    def load_agent(self, agent: Any) -> Runnable:
+        """An agent, or the one that `module:attribute` names."""
+        found = load_object(agent, self.path) if isinstance(agent, str) else agent
+        if not (hasattr(found, "execute") and hasattr(found, "describe")):
+            raise BadInput(f"{agent!r} is not an agent")
+        return found  # type: ignore[no-any-return]
+
+    def run(
+        self,
+        agent: AgentLike,
+        request: Request,
+        *,
+        user: User | None = None,
+        batch: str = "live",
+        task_id: str | None = None,
+        case_id: str | None = None,
+        tags: str | Iterable[str] = (),
+        shadow: ShadowLike = None,
+    ) -> Task:
+        """Carry out a request, or a list of turns, until the task ends or has to wait.
+
+        Giving a used `task_id` again resumes that task. `shadow` names a candidate that is given
+        the same request afterwards, in the background, with its writes intercepted.
+        """
+        options: Any = {"task_id": task_id, "case_id": case_id, "tags": tags, "shadow": shadow}
+        return block_on(self.arun(agent, request, user=user, batch=batch, **options))
+
+    async def arun(
+        self,
+        agent: AgentLike,
+        request: Request,
+        *,
+        user: User | None = None,
+        batch: str = "live",
+        task_id: str | None = None,
+        case_id: str | None = None,
+        tags: str | Iterable[str] = (),
+        shadow: ShadowLike = None,
+    ) -> Task:
+        """The async form of `run`."""
+        given = Assignment(turns_of(request), user or ANONYMOUS, batch, task_id, case_id=case_id)
+        given.tags = sorted(name_set(tags))
+        given.agent_reference = agent if isinstance(agent, str) else None
+        route = self._route(agent, given.user, task_id, shadow)
+        given.attributes = route.attributes or {}
+        return self._shadowed(await self.engine.start(route.agent, given), route)
+
+    def resume(
+        self, agent: AgentLike, task_id: str, *, user: User | None = None, shadow: ShadowLike = None
+    ) -> Task:
+        """Go on with a task that waits or was interrupted. `user` gives the user's roles today."""
+        return block_on(self.aresume(agent, task_id, user=user, shadow=shadow))
+
+    async def aresume(
+        self, agent: AgentLike, task_id: str, *, user: User | None = None, shadow: ShadowLike = None
+    ) -> Task:
+        """The async form of `resume`."""
+        return await self._go_on(agent, task_id, None, user, shadow)
+
+    def reply(
+        self,
+        agent: AgentLike,
+        task_id: str,
+        message: str | Message,
+        *,
+        user: User | None = None,
+        shadow: ShadowLike = None,
+    ) -> Task:
+        """Give a task that is done the user's next turn."""
+        return block_on(self.areply(agent, task_id, message, user=user, shadow=shadow))
+
+    async def areply(
+        self,
+        agent: AgentLike,
+        task_id: str,
+        message: str | Message,
+        *,
+        user: User | None = None,
+        shadow: ShadowLike = None,
+    ) -> Task:
+        """The async form of `reply`."""
+        return await self._go_on(agent, task_id, turns_of([message])[0], user, shadow)
+
+    def wait_for_shadows(self, timeout: float | None = None) -> bool:
+        """Wait until this process's shadows have ended. False if the time ran out first."""
+        return wait_for_shadows(timeout)
+
+    def lint(self, *agents: Runnable | str) -> "Findings":
+        """Flag what makes tools hard for a model to use, in their declarations and their traces."""
+        from agentreach.runtime.lint import lint
+
+        return lint(
+            [self.load_agent(agent) for agent in agents], self.engine.parts.policy, self.traces
+        )
+
+    async def _go_on(
+        self, agent: AgentLike, id: str, turn: Message | None, user: User | None, shadow: ShadowLike
+    ) -> Task:
+        route = self._route(agent, ANONYMOUS, id, shadow)
+        return self._shadowed(
+            await self.engine.resume(route.agent, id, user=user, turn=turn), route
+        )
+
+    def _route(self, agent: Any, user: User, task_id: str | None, shadow: ShadowLike) -> Route:
+        agent = load_object(agent, self.path) if isinstance(agent, str) else agent
+        if isinstance(agent, Rollout):
+            begun = self.engine.store.get(task_id) if task_id else None
+            if begun and "start" in begun.context:
+                return agent.route_as(begun.context["start"].get("attributes", {}))
+            plan = self.settings.rollout
+            return agent.route(user, plan.name, plan.stage, plan.share, plan.internal_users)
+        if shadow is not None and not isinstance(shadow, Shadow):
+            shadow = Shadow(self.load_agent(shadow))
+        return Route(self.load_agent(agent), shadow)
+
+    def _shadowed(self, task: Task, route: Route) -> Task:
+        if route.shadow:
+            follow(self.engine, route.shadow, task.id)
+        return task

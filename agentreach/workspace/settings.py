@@ -8,6 +8,9 @@ from agentreach.pricing import Price
 from agentreach.privacy.redactor import PrivacySettings
 from agentreach.protocol.documents import read_yaml
 from agentreach.protocol.errors import BadInput
+from agentreach.runtime.approvals import ApprovalSettings
+from agentreach.state.expiry import StateSettings
+from agentreach.tools.policy import DomainPolicy, RetrySettings, ToolPolicy
 
 FILE_NAME = "agentreach.yaml"
 
@@ -19,6 +22,15 @@ class Settings(AnalysisSettings):
     prices: dict[str, Price] = {}
     """Prices by model name. They win over the built-in list."""
     privacy: PrivacySettings = PrivacySettings.model_construct()
+    tools: dict[str, ToolPolicy] = {}
+    """Overrides of what tools declare, by name."""
+    domains: dict[str, DomainPolicy] = {}
+    """The roles that may use each data domain. A domain that is not listed is open."""
+    retries: RetrySettings = RetrySettings.model_construct()
+    approvals: ApprovalSettings = ApprovalSettings.model_construct()
+    state: StateSettings = StateSettings.model_construct()
+    judge: str | None = None
+    """The model that checks `judge` expectations, such as `openai:gpt-4.1-mini`."""
 
 
 def read_settings(root: Path) -> Settings:

@@ -1,0 +1,83 @@
+"""Erase a user or a task from the traces and the state."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from agentreach.evaluation.case_sets import case_files, load_cases
+from agentreach.protocol.canonical import dump_json
+from agentreach.protocol.errors import BadInput, TaskBusy
+from agentreach.runtime.engine import Engine
+from agentreach.tracing.erasing import erase_tasks
+from agentreach.tracing.store import TraceStore
+
+# Shadows, forks and decision replays are copies of their parent.
+_WITH_COPIES = """
+WITH RECURSIVE doomed AS (
+    SELECT task_id, case_id FROM tasks WHERE user_id IN (SELECT unnest($users)) OR task_id = $task
+    UNION
+    SELECT tasks.task_id, tasks.case_id FROM tasks JOIN doomed
+        ON tasks.parent_task_id = doomed.task_id
+        OR (tasks.attributes ->> 'source_task') = doomed.task_id
+)
+FROM doomed"""
+
+
+def forget(
+    engine: Engine, traces: TraceStore, root: Path, user: str | None, task: str | None
+) -> dict[str, Any]:
+    if (user is None) == (task is None):
+        raise BadInput("name either a user or a task to forget")
+    users = [] if user is None else [user, engine.parts.redactor.vault().text(user)]
+    engine.parts.recorder.close()
+    traced = traces.rows(_WITH_COPIES, {"users": users or [""], "task": task})
+    ids = {row["task_id"] for row in traced}
+    records = [
+        record
+        for record in engine.store.find()
+        if record.id in ids or record.id == task or record.context["user_key"] in users
+    ]
+    if busy := next((record.id for record in records if engine.is_held(record)), None):
+        raise TaskBusy(f"a worker is running task {busy}; cancel it or let it stop, and try again")
+    ids |= {record.id for record in records}
+    if ids:
+        erase_tasks(traces, ids)
+        engine.store.delete([record.id for record in records])
+        engine.store.scrub()
+    sources = ids | {task} if task else ids
+    return {
+        "tasks": len(ids),
+        "case_files": _case_files(root, users, sources),
+        "reports": _reports(root, ids | {row["case_id"] for row in traced}),
+    }
+
+
+def _case_files(root: Path, users: list[str], task_ids: set[str]) -> list[str]:
+    """They belong to the user's repository, so they are named and not edited."""
+    found = []
+    for path in case_files(root / "cases"):
+        try:
+            cases = load_cases(path, root / "cases")
+            holds = any(case.source_task in task_ids or case.end_user.id in users for case in cases)
+            holds = holds or _mentions(dump_json([case.to_json() for case in cases]), set(users))
+        except BadInput:
+            holds = _mentions(
+                path.read_text(encoding="utf-8", errors="replace"), {*users, *task_ids}
+            )
+        if holds:
+            found.append(path.relative_to(root).as_posix())
+    return found
+
+
+def _reports(root: Path, ids: set[str]) -> list[str]:
+    return [
+        path.relative_to(root).as_posix()
+        for path in sorted((root / "reports").rglob("*.*"))
+        if path.is_file() and _mentions(path.read_text(encoding="utf-8", errors="replace"), ids)
+    ]
+
+
+def _mentions(text: str, names: set[str]) -> bool:
+    return any(
+        name in text and re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", text) for name in names
+    )

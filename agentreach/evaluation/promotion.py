@@ -1,0 +1,135 @@
+"""Make cases from traces."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from agentreach.evaluation.case_sets import CaseSet, add_cases
+from agentreach.evaluation.cases import Case
+from agentreach.protocol.canonical import canonical_json
+from agentreach.protocol.errors import BadInput, ErrorCode
+from agentreach.tools.recording import is_replayable
+from agentreach.tools.results import FOUND_NOTHING, Result
+from agentreach.tracing.reading import TaskTrace
+from agentreach.tracing.store import Row
+
+NEEDS_EXPECTATION = "needs-expectation"
+
+
+def promote_to_file(traces: Iterable[TaskTrace], path: Path, lock: Path) -> CaseSet:
+    cases, remarks = promote(traces)
+    if not cases:
+        raise BadInput(f"no task can become a case. {' '.join(remarks)}")
+    in_file, added = add_cases(path, cases, lock)
+    if added < len(in_file):
+        remarks.insert(0, f"{added:,} are new; the others were there already and are unchanged.")
+    return CaseSet(in_file, path, remarks)
+
+
+def promote(traces: Iterable[TaskTrace]) -> tuple[list[Case], list[str]]:
+    """One case for each case id, from its best task; and remarks on what that leaves out."""
+    best: dict[str, tuple[int, Case]] = {}
+    unfinished = without_request = repeats = 0
+    for trace in traces:
+        if trace.task["status"] in ("running", "waiting"):
+            unfinished += 1
+        elif (case := case_of(trace)) is None:
+            without_request += 1
+        else:
+            rank = _is_good(trace) + (trace.task["passed"] is True)
+            repeats += case.id in best
+            if case.id not in best or rank > best[case.id][0]:
+                best[case.id] = rank, case
+    cases = [case for _, case in best.values()]
+    counts = {
+        "came from a failed task and have no expectation yet; "
+        f"they are tagged {NEEDS_EXPECTATION}": sum(NEEDS_EXPECTATION in c.tags for c in cases),
+        "repeat another task's case and were left out": repeats,
+        "have not ended and were left out": unfinished,
+        "hold no request from a user and were left out": without_request,
+    }
+    return cases, [f"{count:,} {remark}." for remark, count in counts.items() if count]
+
+
+def case_of(trace: TaskTrace) -> Case | None:
+    turns = user_turns([step for step in trace.steps if step["thread"] == ""])
+    if not turns and trace.task["request"] and trace.task["source"] == "agentreach":
+        turns = [{"text": trace.task["request"]}]
+    if not turns or not (turns[-1]["text"].strip() or turns[-1].get("images")):
+        return None
+    task, good = trace.task, _is_good(trace)
+    tags = [tag for tag in task["tags"] if tag != NEEDS_EXPECTATION]
+    return Case.model_validate(
+        {
+            "id": task["case_id"],
+            "request": turns,
+            "user": user_of(trace),
+            "tags": tags if good else [*tags, NEEDS_EXPECTATION],
+            "recorded": recorded_calls(trace),
+            # What a failed task did must never become what is expected.
+            "expect": _same_calls(trace) if good else None,
+            "source_task": trace.id,
+        }
+    )
+
+
+def user_of(trace: TaskTrace) -> dict[str, Any] | None:
+    id, roles = trace.task["user_id"], trace.task["attributes"].get("roles")
+    return None if id in (None, "", "anonymous") and not roles else {"id": id, "roles": roles}
+
+
+def user_turns(steps: Sequence[Row]) -> list[dict[str, Any]]:
+    """What the agent was told, up to the last turn that it answered."""
+    turns: list[dict[str, Any]] = []
+    answered = 0
+    for step in steps:
+        if step["kind"] == "decision":
+            answered = len(turns)
+        elif step["role"] != "tool" and not (step.get("copied") or step.get("tool_calls")):
+            turns.append({name: step[name] for name in ("text", "role", "images") if name in step})
+    turns = turns[:answered] if any(step["kind"] == "decision" for step in steps) else turns
+    while turns and turns[-1]["role"] != "user":
+        turns.pop()
+    return turns
+
+
+def recorded_calls(trace: TaskTrace) -> list[dict[str, Any]]:
+    return [_recorded(step) for step in trace.steps if is_replayable(step) and step.get("tool")]
+
+
+def _recorded(step: Row) -> dict[str, Any]:
+    entry, result = {"tool": step["tool"], "args": step["args"]}, Result.parse(step["text"])
+    if step["status"] != "ok":
+        code = result.code or ErrorCode.ERR_EXECUTION_FAILED
+        entry["error"] = {"code": code.name, "message": result.error or step.get("error", "")}
+    if result.verbatim is not None or result.note not in (None, FOUND_NOTHING):
+        return entry | {"text": step["text"]}
+    return entry | {"result": result.data, "missing": result.missing}
+
+
+def _is_good(trace: TaskTrace) -> bool:
+    return trace.task["status"] == "done" and trace.task["passed"] is not False
+
+
+def _same_calls(trace: TaskTrace) -> dict[str, Any]:
+    """The calls that succeeded, in any order, and no further write."""
+    calls = {
+        canonical_json([step["tool"], step["args"]]): {
+            "tool": step["tool"],
+            "args": {name: _literally(value) for name, value in step["args"].items()},
+        }
+        for step in trace.tool_calls
+        if step["status"] == "ok" and step.get("tool")
+    }
+    if not trace.tool_calls:
+        return {"paths": [[]]}
+    return {"calls": list(calls.values()), "no_other_writes": True}
+
+
+def _literally(value: Any) -> Any:
+    """An argument's own `$` keys must not be taken for matchers."""
+    return (
+        {"$eq": value}
+        if isinstance(value, dict | list) and '"$' in canonical_json(value)
+        else value
+    )

@@ -1,0 +1,35 @@
+"""Check plain values against JSON Schemas (2020-12). Nothing is ever fetched."""
+
+import json
+from functools import lru_cache
+from itertools import islice
+from typing import Any
+
+from agentreach.protocol.canonical import canonical_json
+from agentreach.protocol.errors import BadInput
+
+
+@lru_cache(maxsize=512)
+def _validator(schema_json: str) -> Any:
+    # Imported here because it takes most of a second beside JupyterLab.
+    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+
+    schema = json.loads(schema_json)
+    dialect = validator_for(schema, default=Draft202012Validator)
+    try:
+        dialect.check_schema(schema)
+    except SchemaError as error:
+        raise BadInput(f"not a JSON Schema: at {error.json_path}, {error.message}") from None
+    return dialect(schema, registry=Registry())
+
+
+def check_schema(schema: dict[str, Any]) -> None:
+    _validator(canonical_json(schema))
+
+
+def breaches(schema: dict[str, Any], value: Any, most: int = 5) -> list[str]:
+    """How `value` fails the schema; nothing if it fits."""
+    errors = islice(_validator(canonical_json(schema)).iter_errors(value), most)
+    return [f"{error.json_path}: {error.message}" for error in errors]

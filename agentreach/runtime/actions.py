@@ -1,0 +1,126 @@
+"""Tool calls as steps."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Sequence
+from typing import TypeVar
+
+from agentreach.protocol.errors import ErrorCode
+from agentreach.protocol.events import ToolCalled
+from agentreach.protocol.messages import ToolCall
+from agentreach.protocol.stops import Stop, TaskFailed, gravest
+from agentreach.runtime.run import Run, step_id
+from agentreach.tools.gateway import Tools
+from agentreach.tools.results import FOUND_NOTHING, MAX_RESULT_CHARACTERS, Result
+from agentreach.tracing.transcript import Transcript
+
+Value = TypeVar("Value")
+
+_CUT_OFF = "Your reply was cut off, so none of its calls was run. Send them again, more briefly."
+
+
+async def act(
+    run: Run,
+    transcript: Transcript,
+    calls: Sequence[ToolCall],
+    tools: Tools,
+    reason: str = "",
+    *,
+    cut_off: bool = False,
+) -> list[ToolCalled]:
+    """Answer redacted calls: reads together, and writes one after another in the order asked."""
+    writing = asyncio.Lock() if len(calls) > 1 else None
+
+    async def answer(index: int, call: ToolCall) -> ToolCalled:
+        tool = tools.get(call.name)
+        if writing and tool and tool.contract.effect == "write":
+            async with writing:
+                return await _step(run, transcript, index, call, tools, reason, cut_off)
+        return await _step(run, transcript, index, call, tools, reason, cut_off)
+
+    events = await together([answer(index, call) for index, call in enumerate(calls)])
+    for event in events:
+        if event["status"] == "missing":
+            raise TaskFailed(ErrorCode.ERR_NOT_RECORDED, event["error"])
+    return events
+
+
+async def together(work: Sequence[Awaitable[Value]]) -> list[Value]:
+    """Run concurrently and let all finish, so that one that stops loses no sibling's step."""
+    if len(work) == 1:
+        return [await work[0]]
+    results = await asyncio.gather(*map(_caught, work))
+    if stops := [result for result in results if isinstance(result, BaseException)]:
+        raise gravest(stops)
+    return results  # type: ignore[return-value]
+
+
+async def _caught(work: Awaitable[Value]) -> Value | BaseException:
+    try:
+        return await work
+    except (Stop, Exception) as stop:
+        return stop
+
+
+async def _step(
+    run: Run,
+    transcript: Transcript,
+    index: int,
+    call: ToolCall,
+    tools: Tools,
+    reason: str,
+    cut_off: bool,
+) -> ToolCalled:
+    thread, position = transcript.thread, transcript.next_position + index
+
+    async def produce() -> ToolCalled:
+        run.begin("executing", "the model called tools")
+        started, step = time.time(), step_id(thread, position)
+        if cut_off:
+            result = Result.refusal(ErrorCode.ERR_REPLY_CUT_OFF, _CUT_OFF)
+        else:
+            result = await _in_time(run, call, step, tools, reason)
+        event = _event(transcript, index, call, result, started)
+        if tool := tools.get(call.name):
+            event["effect"] = tool.contract.effect
+        return event
+
+    if run.has_step(thread, position) and not cut_off:
+        run.gateway.skip(call, tools)
+    return await run.step(thread, position, produce)
+
+
+async def _in_time(run: Run, call: ToolCall, step: str, tools: Tools, reason: str) -> Result:
+    if run.meter.limits.max_seconds is None:
+        return await run.gateway.answer(call, step, tools, reason)
+    # A write is never interrupted, nor left unsettled, for the sake of a time limit.
+    is_write = call.name in tools and tools[call.name].contract.effect == "write"
+    seconds = None if run.gateway.has_sent(step) else run.meter.seconds_left()
+    try:
+        async with asyncio.timeout(None if is_write else seconds):
+            return await run.gateway.answer(call, step, tools, reason)
+    except TimeoutError:
+        raise run.meter.out_of_time() from None
+
+
+def _event(
+    transcript: Transcript, index: int, call: ToolCall, result: Result, started: float
+) -> ToolCalled:
+    text = result.text
+    if len(text) > MAX_RESULT_CHARACTERS:
+        why = f"it has {len(text):,} characters and the limit is {MAX_RESULT_CHARACTERS:,}"
+        result = result.withheld(ErrorCode.ERR_RESULT_TOO_LARGE, why)
+        text = result.text
+    event = transcript.tool_call(call, text, result.status, started, index)
+    event["latency_ms"] = round(1000 * (time.time() - started), 3)
+    event["attempts"] = result.attempts
+    event["answered_by"] = result.answered_by
+    if result.code:
+        event["error_code"], event["error"] = result.code.name, result.error or ""
+    if result.missing is not None:
+        event["complete"] = False
+    if result.note == FOUND_NOTHING:
+        event["empty"] = True
+    if result.idempotency_key:
+        event["idempotency_key"] = result.idempotency_key
+    return event

@@ -1,0 +1,95 @@
+"""An agent: a model, its instructions and its tools."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, is_dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from agentreach.models import Model, resolve_model
+from agentreach.protocol.canonical import fingerprint, plain
+from agentreach.protocol.errors import BadInput
+from agentreach.runtime.limits import NO_LIMITS, Limits
+from agentreach.tools.declaration import Tool
+
+if TYPE_CHECKING:
+    from agentreach.runtime.run import Run
+
+
+@dataclass(frozen=True, eq=False)
+class Agent:
+    """It holds no state, so one agent serves any number of tasks at once."""
+
+    name: str
+    model: str | Model
+    """A name such as `openai:gpt-4.1`, or a model object."""
+    instructions: str = field(default="", repr=False)
+    tools: Iterable[Tool] = ()
+    max_steps: int = 20
+    """Decisions for each turn of the user's."""
+    max_tokens: int | None = None
+    """Input and output tokens for the whole task."""
+    max_cost_usd: float | None = None
+    max_seconds: float | None = None
+    """Working time for the whole task. Waiting for a person does not count."""
+    output_schema: dict[str, Any] | None = None
+    """A JSON Schema that the model is asked to give its answer in."""
+    version: str | None = None
+    """Recorded as `code_version`, in place of the hash of the tools' source."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tools", tuple(self.tools))
+        for tool in self.tools:
+            if not isinstance(tool, Tool):
+                name = getattr(tool, "__name__", tool)
+                raise BadInput(f'{name} is not a tool: declare it with @ar.tool(effect="...")')
+        names = [tool.name for tool in self.tools]
+        if repeated := {name for name in names if names.count(name) > 1}:
+            raise BadInput(f"the agent {self.name} has two tools named {min(repeated)}")
+        if not isinstance(self.max_steps, int) or self.max_steps < 1:
+            raise BadInput(f"max_steps must be a whole number above 0, not {self.max_steps!r}")
+        # Found now, so that a mistake shows where it was made.
+        _ = self.chat_model, self.limits
+
+    def but(self, **changes: Any) -> "Agent":
+        """A copy with some fields changed: `agent.but(instructions=new)`."""
+        return replace(self, **changes)
+
+    @cached_property
+    def chat_model(self) -> Model:
+        return resolve_model(self.model)
+
+    @cached_property
+    def limits(self) -> Limits:
+        limits = Limits(self.max_tokens, self.max_cost_usd, self.max_seconds)
+        return NO_LIMITS if limits == NO_LIMITS else limits
+
+    @cached_property
+    def tools_by_name(self) -> dict[str, Tool]:
+        return {tool.name: tool for tool in self.tools}
+
+    @cached_property
+    def code_version(self) -> str:
+        from agentreach.runtime.versions import code_version
+
+        functions = [tool.function for tool in self.tools]
+        if stand_in := getattr(self.chat_model, "function", None):
+            functions.append(stand_in)
+        return self.version or code_version(functions)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        model = self.chat_model
+        options = repr(model) if is_dataclass(model) else model.name
+        tools = [tool.definition for tool in self.tools]
+        parts = [self.name, options, self.instructions, tools, self.code_version, self.max_steps]
+        return fingerprint(plain([*parts, self.limits, self.output_schema]))
+
+    def describe(self, run: "Run") -> dict[str, Any]:
+        from agentreach.runtime.loop import describe
+
+        return describe(self, run)
+
+    async def execute(self, run: "Run") -> Any:
+        from agentreach.runtime.loop import Conversation
+
+        return await Conversation(self, run).hold(run.turns)

@@ -1,0 +1,269 @@
+"""Claim a task, run it until it stops, and save where it got to."""
+
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from agentreach.process.faults import fault_point
+from agentreach.protocol.canonical import dump_json, plain
+from agentreach.protocol.errors import BadInput, ErrorCode, StoreError, TaskBusy
+from agentreach.protocol.failures import ToolError, classify
+from agentreach.protocol.messages import Message
+from agentreach.protocol.stops import Fenced, TaskFailed, Waiting
+from agentreach.protocol.users import ANONYMOUS, User
+from agentreach.runtime.assignment import Assignment
+from agentreach.runtime.logs import enable_from_environment
+from agentreach.runtime.run import NO_SETUP, Parts, Run, Runnable, Setup
+from agentreach.runtime.task import Task
+from agentreach.state.expiry import HOUR, StateSettings, expire
+from agentreach.state.store import FINISHED, TaskRecord
+from agentreach.tools.declaration import Tool, direct_calls
+
+EXPIRY_INTERVAL = 60.0
+EXPIRED_AT_A_TIME = 200
+
+
+class Engine:
+    def __init__(self, parts: Parts, settings: StateSettings) -> None:
+        self.parts = parts
+        self.store = parts.store
+        self.settings = settings
+        self.when_waiting: Callable[[Run], Awaitable[None]] | None = None
+        """Called once a live task has been parked and released."""
+        self._active: set[tuple[str, int]] = set()
+        self._claiming = threading.Lock()
+        self._next_expiry = 0.0
+        enable_from_environment()
+
+    async def start(self, runnable: Runnable, given: Assignment, setup: Setup = NO_SETUP) -> Task:
+        """Run a new task. If its id is taken by the same request, resume that task instead."""
+        _refuse_live_work_in_a_rehearsal(given.mode)
+        self._expire_now_and_then()
+        context = given.context(runnable.name, self.parts.redactor.vault(given.known_values))
+        holder = self.parts.holders.me
+        record = TaskRecord(given.new_id(), context, holder=holder, updated_at=time.time())
+        run = Run(self.parts, record, runnable.limits, setup, new=True)
+        described = runnable.describe(run)
+        attributes = context["start"].get("attributes", {}) | described.pop("attributes", {})
+        context["start"] |= described | ({"attributes": attributes} if attributes else {})
+        with self._claiming:
+            if created := self.store.create(record):
+                self._active.add((record.id, record.fence))
+        if created:
+            run.trace(_start_event(record))
+            return await self._drive(runnable, run)
+        self._require_same_request(record)
+        user = None if given.user is ANONYMOUS else given.user
+        return await self.resume(runnable, record.id, user=user, setup=setup)
+
+    async def resume(
+        self,
+        runnable: Runnable,
+        task_id: str,
+        *,
+        user: User | None = None,
+        turn: Message | None = None,
+        setup: Setup = NO_SETUP,
+    ) -> Task:
+        """Go on with a task, after another turn of the user's if one is given."""
+        stored = self.record(task_id)
+        _refuse_live_work_in_a_rehearsal(stored.context["mode"])
+        _require_same_parties(stored, runnable, user)
+        if turn and stored.status != "done" and not _awaits_user(stored):
+            raise BadInput(f"task {task_id} is {stored.status}, so it cannot take another turn")
+        if not (turn or is_resumable(stored)):
+            return Task.of(stored)
+        if stored.context["mode"] != "live" and setup.recording is None:
+            raise BadInput(f"task {task_id} is a {stored.context['mode']}; run that again instead")
+        if user:
+            stored.context["user"] = {"id": user.id, "roles": sorted(user.roles)}
+        record = self.claim(stored)
+        try:
+            run = Run(self.parts, record, runnable.limits, setup)
+            run.recovering = stored.status == "running"
+            if run.recovering:
+                run.trace(_start_event(record))
+            if turn:
+                run.add_turn(turn)
+        except BaseException:
+            self._active.discard((record.id, record.fence))
+            raise
+        return await self._drive(runnable, run)
+
+    def record(self, task_id: str) -> TaskRecord:
+        record = self.store.get(task_id)
+        if record is None:
+            raise BadInput(f"no task {task_id!r} in the state store; it may have expired")
+        if record.context.get("expired"):
+            raise BadInput(
+                f"task {task_id} ended as {record.status} and its state has expired; "
+                "its trace remains. A new task needs a new id."
+            )
+        return record
+
+    def is_held(self, record: TaskRecord) -> bool:
+        holders = self.parts.holders
+        if record.holder is None:
+            return False
+        if record.holder == holders.me:
+            return (record.id, record.fence) in self._active
+        return holders.is_alive(record.holder)
+
+    def claim(self, stored: TaskRecord) -> TaskRecord:
+        """Take the task over, unless a live worker has it or another claim comes first."""
+        record = replace(
+            stored,
+            status="running",
+            holder=self.parts.holders.me,
+            fence=stored.fence + 1,
+            updated_at=time.time(),
+            due_at=None,
+        )
+        with self._claiming:
+            if not self.is_held(stored) and self.store.swap(record, stored.fence):
+                self._active.add((record.id, record.fence))
+                return record
+        raise TaskBusy(f"another worker is running task {stored.id}; try again when it stops")
+
+    def release(self, run: Run, outcome: TaskRecord, reason: str) -> TaskRecord:
+        """Trace the stop, then save it: a kill in between only makes a resume repeat this."""
+        event = run.transition(outcome.state, reason)
+        event["status"] = outcome.status
+        if (output := outcome.data.get("redacted_output")) is not None:
+            event["output"] = output if isinstance(output, str) else dump_json(output)
+        if code := outcome.data.get("error_code"):
+            event["error_code"] = code
+        if not run.journal.is_held():
+            raise Fenced
+        run.trace(event)
+        run.flush()
+        fault_point("end_traced")
+        outcome.data.pop("redacted_output", None)
+        outcome.holder, outcome.updated_at = None, event["time"]
+        if outcome.status in FINISHED:
+            outcome.due_at = outcome.updated_at + self.settings.keep_finished_hours * HOUR
+        # The fence rises here too, so that a claim made on what was read before this fails.
+        outcome.fence = run.record.fence + 1
+        if not self.store.swap(outcome, run.record.fence):
+            raise Fenced
+        fault_point("task_released")
+        return outcome
+
+    async def _drive(self, runnable: Runnable, run: Run) -> Task:
+        record = run.record
+        rehearsal = None if run.mode == "live" else direct_calls.set(_reads_only)
+        try:
+            fault_point("task_claimed")
+            outcome, reason = await _attempt(runnable, run)
+            if run.setup.before_end and outcome.status in FINISHED:
+                try:
+                    await run.setup.before_end(run, outcome)
+                except Waiting as waiting:
+                    outcome, reason = _parked(record, waiting), str(waiting)
+            self.release(run, outcome, reason)
+        except Fenced:
+            run.flush()
+            return Task.of(self.record(record.id))
+        except BaseException:
+            # Interrupted: the task stays `running` with no holder, and any process may resume it.
+            with suppress(StoreError):
+                self.store.swap(replace(record, holder=None), record.fence)
+                run.flush()
+            raise
+        finally:
+            self._active.discard((record.id, record.fence))
+            if rehearsal:
+                direct_calls.reset(rehearsal)
+        if outcome.status == "waiting" and run.mode == "live" and self.when_waiting:
+            await self.when_waiting(run)
+        return Task.of(outcome)
+
+    def _require_same_request(self, asked: TaskRecord) -> None:
+        stored = self.record(asked.id)
+        if _real_turns(stored, self.parts) != _real_turns(asked, self.parts):
+            raise BadInput(f"task {asked.id} exists with another request; give a new task_id")
+        if stored.context["user"]["id"] != asked.context["user"]["id"]:
+            raise BadInput(f"task {asked.id} belongs to another user; give a new task_id")
+        if stored.context["mode"] != asked.context["mode"]:
+            raise BadInput(f"task {asked.id} exists in {stored.context['mode']} mode")
+
+    def _expire_now_and_then(self) -> None:
+        if (now := time.time()) >= self._next_expiry:
+            expired = expire(self.store, self.settings, now, EXPIRED_AT_A_TIME)
+            self._next_expiry = now + (EXPIRY_INTERVAL if expired < EXPIRED_AT_A_TIME else 0)
+
+
+def is_resumable(record: TaskRecord) -> bool:
+    """A provider's outage is not the task's fault, so such a task may try again."""
+    outage = record.data.get("error_code") == ErrorCode.ERR_MODEL_FAILED.name
+    return record.status not in FINISHED or outage
+
+
+def failed(record: TaskRecord, code: ErrorCode, reason: str) -> TaskRecord:
+    status: Any = "diverged" if code is ErrorCode.ERR_NOT_RECORDED else "failed"
+    data = {"error": reason, "error_code": code.name}
+    return replace(record, status=status, state="failed", data=data)
+
+
+async def _attempt(runnable: Runnable, run: Run) -> tuple[TaskRecord, str]:
+    """Where the task gets to, and the redacted reason."""
+    try:
+        output = run.vault.value(plain(await runnable.execute(run)))
+    except Waiting as waiting:
+        return _parked(run.record, waiting), run.vault.text(str(waiting))
+    except TaskFailed as failure:
+        code, reason = failure.code, str(failure)
+    except StoreError:
+        raise
+    except Exception as error:
+        code, reason = ErrorCode.ERR_EXECUTION_FAILED, classify(error).message
+    else:
+        data = {"output": run.vault.restore(output), "redacted_output": output}
+        return replace(run.record, status="done", state="done", data=data), "answered"
+    reason = run.vault.text(reason)[:2000]
+    return failed(run.record, code, reason), reason
+
+
+def _parked(record: TaskRecord, waiting: Waiting) -> TaskRecord:
+    due_at = min((need["due_at"] for need in waiting.needs if need.get("due_at")), default=None)
+    data = {"waiting_for": waiting.needs}
+    return replace(record, status="waiting", state="waiting", data=data, due_at=due_at)
+
+
+def _awaits_user(record: TaskRecord) -> bool:
+    return any(need["kind"] == "question" for need in record.data.get("waiting_for", ()))
+
+
+def _start_event(record: TaskRecord) -> dict[str, Any]:
+    context = record.context
+    origin = {"mode": context["mode"], "source": "agentreach", "agent": context["agent"]}
+    place = {"kind": "task", "task_id": record.id, "batch": context["batch"]}
+    return place | origin | dict(context["start"])
+
+
+def _real_turns(record: TaskRecord, parts: Parts) -> Any:
+    return parts.redactor.vault(record.context["vault"]).restore(record.context["turns"])
+
+
+def _require_same_parties(record: TaskRecord, runnable: Runnable, user: User | None) -> None:
+    if record.context["agent"] != runnable.name:
+        raise BadInput(
+            f"task {record.id} belongs to the agent {record.context['agent']!r}, "
+            f"not {runnable.name!r}"
+        )
+    if user and user.id != record.context["user"]["id"]:
+        raise BadInput(f"task {record.id} belongs to another user")
+
+
+def _reads_only(tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if tool.contract.effect == "write":
+        raise ToolError(f"{tool.name} writes, and this task is not live")
+    return tool.function(*args, **kwargs)
+
+
+def _refuse_live_work_in_a_rehearsal(mode: str) -> None:
+    if mode == "live" and direct_calls.get() is _reads_only:
+        raise BadInput("a replay or a shadow cannot start or resume a live task")

@@ -1,0 +1,126 @@
+"""What an operator does to tasks: list, show, cancel, reconcile and sweep."""
+
+import time
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any, get_args
+
+from agentreach.protocol.errors import BadInput, ErrorCode, TaskBusy
+from agentreach.protocol.events import TaskStatus
+from agentreach.protocol.stops import Fenced
+from agentreach.protocol.users import User
+from agentreach.runtime.engine import Engine, failed
+from agentreach.runtime.run import Run
+from agentreach.runtime.task import Task
+from agentreach.state.expiry import expire
+from agentreach.state.store import FINISHED, TaskRecord
+from agentreach.tools.approvals import requests_of
+from agentreach.tools.intents import intents_of
+from agentreach.tools.results import Result
+
+OPERATOR = User("operator")
+
+
+class Tasks:
+    """The tasks in the state store. Finished ones leave it after a while; their traces stay."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._store = engine.store
+
+    def get(self, task_id: str) -> Task:
+        return Task.of(self._engine.record(task_id))
+
+    def overview(self, status: str | None = None, limit: int | None = 100) -> list[dict[str, Any]]:
+        """One row for each task, the latest first."""
+        wanted: Any = status
+        if status not in (None, *get_args(TaskStatus)):
+            raise BadInput(f"a status is one of {', '.join(get_args(TaskStatus))}, not {status!r}")
+        return [self._row(record) for record in self._store.find(wanted, limit=limit)]
+
+    def _row(self, record: TaskRecord) -> dict[str, Any]:
+        task = Task.of(record)
+        note = task.error or "; ".join(need["reason"] for need in task.waiting_for)
+        if record.status == "running":
+            note = "" if self._engine.is_held(record) else "its worker is gone; resume it"
+        updated = datetime.fromtimestamp(record.updated_at, UTC).isoformat(timespec="seconds")
+        fields = {"status": task.status, "agent": task.agent, "batch": task.batch}
+        return {"task_id": task.id, **fields, "updated_at": updated, "note": note}
+
+    def details(self, task_id: str) -> dict[str, Any]:
+        """The task with its writes and approvals, in real values."""
+        run = Run(self._engine.parts, self._engine.record(task_id))
+        outcomes = {None: "unknown", True: "happened", False: "no effect"}
+        writes = [
+            {
+                "tool": intent.tool,
+                "args": intent.args,
+                "idempotency_key": intent.idempotency_key,
+                "outcome": outcomes[intent.outcome and intent.outcome["happened"]],  # type: ignore[index]
+            }
+            for intent in intents_of(run.journal)
+        ]
+        approvals = [
+            {"id": request.id, "preview": request.preview, "verdict": request.verdict(run.journal)}
+            for request in requests_of(run.journal)
+        ]
+        turns = [run.vault.restore(turn.text) for turn in run.turns]
+        fields = {"user": run.user.id, "turns": turns, "writes": writes, "approvals": approvals}
+        return Task.of(run.record).to_json() | fields
+
+    def cancel(self, task_id: str, *, by: User = OPERATOR, reason: str = "") -> Task:
+        """End a task as failed. A worker that holds it can start no further write or step."""
+        while True:
+            stored = self._engine.record(task_id)
+            if stored.status in FINISHED:
+                raise BadInput(f"task {task_id} has already ended as {stored.status}")
+            why = f"cancelled by {by.id}" + (f": {reason}" if reason else "")
+            # Saved as ended at once, so that a kill halfway through cannot revive the task.
+            record = failed(replace(stored, fence=stored.fence + 1), ErrorCode.ERR_CANCELLED, why)
+            if self._store.swap(replace(record, holder=None), stored.fence):
+                break
+        run = Run(self._engine.parts, replace(record, state=stored.state))
+        unsettled = [intent.tool for intent in intents_of(run.journal) if intent.outcome is None]
+        run.note("cancelled", by=by.id, reason=reason, unsettled_writes=unsettled)
+        try:
+            return Task.of(self._engine.release(run, record, run.vault.text(why)))
+        except Fenced:
+            return self.get(task_id)
+
+    def reconcile(
+        self,
+        task_id: str,
+        *,
+        happened: bool,
+        result: Any = None,
+        step: str | None = None,
+        by: User = OPERATOR,
+    ) -> Task:
+        """Settle a write whose outcome is unknown. If it did not happen, a resume sends it."""
+        record = self._engine.record(task_id)
+        if self._engine.is_held(record):
+            raise TaskBusy(f"a worker is running task {task_id}; try again when it stops")
+        run = Run(self._engine.parts, record)
+        doubtful = [i for i in intents_of(run.journal) if not i.outcome and step in (None, i.step)]
+        steps = sorted({intent.step for intent in doubtful})
+        if not steps:
+            raise BadInput(f"task {task_id} has no write with an unknown outcome; resume it")
+        if len(steps) > 1:
+            raise BadInput(f"task {task_id} has several such writes; name a step: {steps}")
+        if not happened and any(intent.is_in_flight(run.holders) for intent in doubtful):
+            raise TaskBusy(
+                f"{doubtful[0].tool} is still running in a live process and may yet land"
+            )
+        confirmed = replace(Result.of(result), note="A person confirmed that this took effect.")
+        for intent in doubtful:
+            intent.settle(confirmed if happened else None, by.id, flush=True)
+        run.note("reconciled", steps[0], by=by.id, happened=happened, tool=doubtful[0].tool)
+        return Task.of(record)
+
+    def sweep(self) -> dict[str, Any]:
+        """Forget expired state, and name the waiting tasks whose deadline has passed."""
+        now = time.time()
+        return {
+            "expired": expire(self._store, self._engine.settings, now),
+            "due": [record.id for record in self._store.find("waiting", due_by=now)],
+        }

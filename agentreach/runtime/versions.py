@@ -1,0 +1,53 @@
+"""A version for code that declares none."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+from agentreach.protocol.canonical import digest
+
+
+def code_version(functions: Iterable[Callable[..., Any]]) -> str:
+    """The hash of the functions' source files, their own code and the constants they close over."""
+    return digest("".join(sorted({_version(function) for function in functions})))[:12]
+
+
+def _version(function: Callable[..., Any], depth: int = 0) -> str:
+    function = inspect.unwrap(getattr(function, "func", function))
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    if code is None:
+        return type(function).__qualname__
+    captured = list(getattr(function, "__defaults__", None) or ())
+    for cell in getattr(function, "__closure__", None) or ():
+        with suppress(ValueError):
+            captured.append(cell.cell_contents)
+    parts = [_file_version(code.co_filename), _code_text(code)]
+    for value in captured:
+        if isinstance(value, str | int | float):
+            parts.append(repr(value))
+        elif inspect.isfunction(value) and depth < 3:
+            parts.append(_version(value, depth + 1))
+    return digest("\n".join(parts))
+
+
+def _code_text(code: CodeType) -> str:
+    """Names and constants, not bytecode, which differs between Python versions."""
+    constants = [
+        _code_text(value) if isinstance(value, CodeType) else repr(value)
+        for value in code.co_consts
+        if isinstance(value, CodeType | str | int | float)
+    ]
+    return f"{code.co_qualname}{code.co_names}{constants}"
+
+
+@lru_cache(maxsize=256)
+def _file_version(name: str) -> str:
+    try:
+        return digest(Path(name).read_text(encoding="utf-8", errors="replace"))
+    except OSError:
+        # A notebook cell has no file, but its name holds a hash of its source.
+        return Path(name).name

@@ -1,0 +1,88 @@
+"""What a tool's author declares, and the settings that override it."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from agentreach.protocol.documents import Document
+from agentreach.protocol.errors import ErrorCode
+from agentreach.protocol.failures import Failure
+from agentreach.protocol.users import User
+from agentreach.tools.declaration import Contract
+
+
+class ToolPolicy(Document):
+    """Overrides for one tool. Its effect cannot be overridden."""
+
+    domain: str | None = None
+    roles: frozenset[str] | None = None
+    timeout: PositiveFloat | None = None
+    expected_duration: PositiveFloat | None = None
+    retry: bool | None = None
+    concurrency: PositiveInt | None = None
+    fresh_for: PositiveFloat | None = None
+    needs_approval: bool | None = None
+    approve_above: dict[str, float] | None = None
+    """Ask for approval when any of these arguments is above its threshold."""
+    approver_roles: frozenset[str] | None = None
+    approval_expires_after: PositiveFloat | None = None
+
+    def applied_to(self, contract: Contract) -> Contract:
+        changes = self.model_dump(exclude_none=True)
+        thresholds = changes.pop("approve_above", None)
+        if thresholds and not self.needs_approval:
+            changes["needs_approval"] = _above(thresholds)
+        return replace(contract, **changes)
+
+
+def _above(thresholds: dict[str, float]) -> Callable[[Any], bool]:
+    return lambda call: any(call.args[name] > limit for name, limit in thresholds.items())
+
+
+class DomainPolicy(Document):
+    """Who may use the tools of one data domain."""
+
+    read: frozenset[str] | Literal["anyone"] = frozenset()
+    """Roles that may read, beside those that may write."""
+    write: frozenset[str] | Literal["anyone"] = frozenset()
+
+    def admits(self, user: User, effect: str) -> bool:
+        granted = [self.write] if effect == "write" else [self.read, self.write]
+        return any(roles == "anyone" or user.roles & roles for roles in granted)
+
+
+class RetrySettings(Document):
+    waits: list[NonNegativeFloat] = [0.3, 0.9, 2.7]
+    """Seconds before each retry. After a 5xx they are doubled."""
+    jitter: Annotated[float, Field(ge=0, le=1)] = 0.2
+    longest_retry_after: NonNegativeFloat = 120
+    """A server that asks for a longer wait is not tried again."""
+
+    def wait(self, failure: Failure, attempts: int) -> float | None:
+        """Seconds to wait after `attempts` failures, or None to give up."""
+        if not failure.transient or attempts > len(self.waits):
+            return None
+        if failure.retry_after is not None:
+            return failure.retry_after if failure.retry_after <= self.longest_retry_after else None
+        factor = 2 if failure.code is ErrorCode.ERR_DOWNSTREAM_FAILED else 1
+        return self.waits[attempts - 1] * factor * random.uniform(1 - self.jitter, 1 + self.jitter)
+
+
+@dataclass(frozen=True)
+class Policy:
+    tools: dict[str, ToolPolicy]
+    domains: dict[str, DomainPolicy]
+    retries: RetrySettings
+
+    def contract(self, name: str, declared: Contract) -> Contract:
+        return self.tools[name].applied_to(declared) if name in self.tools else declared
+
+    def admits(self, user: User, contract: Contract) -> bool:
+        """The tool's roles and its domain's must both allow the user."""
+        if contract.roles is not None and not user.roles & contract.roles:
+            return False
+        domain = self.domains.get(contract.domain or "")
+        return domain is None or domain.admits(user, contract.effect)
