@@ -22,6 +22,12 @@ class Result:
         raise NotImplementedError
 
     def to_frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self._records())
+
+    def _records(self) -> list[dict[str, Any]]:
+        """The rows of `to_frame`."""
         raise NotImplementedError
 
     def __str__(self) -> str:

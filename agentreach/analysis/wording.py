@@ -1,6 +1,9 @@
 """Figures as people read them. What is unknown says so, and never shows as zero."""
 
+from collections.abc import Iterable, Sequence
+
 UNKNOWN = "unknown"
+SYNTHETIC = "A synthetic stand-in answered, not a real model: the figures show the method only."
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
@@ -46,3 +49,24 @@ def p_value(p: float) -> str:
 
 def shortened(text: str, most: int = 200) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def named(name: str) -> str:
+    """A name from a trace, inside a sentence. Views show what is between backticks as code."""
+    one_line = " ".join(name.replace("`", "'").split())
+    return f"`{shortened(one_line, 160)}`"
+
+
+def listed(names: Sequence[str], most: int = 4) -> str:
+    parts = [named(name) for name in names[:most]]
+    if len(names) > most:
+        parts.append(f"{len(names) - most:,} more")
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def aligned(rows: Iterable[Sequence[str]]) -> str:
+    """A small table for the terminal."""
+    columns = list(zip(*rows, strict=True))
+    widths = [max(map(len, column)) for column in columns]
+    padded = [[c.ljust(width) for c in cells] for cells, width in zip(columns, widths, strict=True)]
+    return "\n".join(f"  {'  '.join(row)}".rstrip() for row in zip(*padded, strict=True))

@@ -28,6 +28,12 @@ def tag(name: str, *content: Content, **attributes: str | None) -> Markup:
     return Markup(f"<{name}{written}>{joined(content)}</{name}>")
 
 
+def prose(sentence: str) -> Markup:
+    """A sentence from the analysis, with what is between backticks as code."""
+    parts = sentence.split("`")
+    return joined(tag("code", part) if i % 2 else part for i, part in enumerate(parts))
+
+
 @cache
 def stylesheet() -> Markup:
     css = (files("agentreach.views") / "results.css").read_text(encoding="utf-8")

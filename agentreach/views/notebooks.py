@@ -1,6 +1,25 @@
 """Find notebooks and run them."""
 
+import os
+import re
+import sys
+import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from agentreach.protocol.documents import read_text, suggest
+from agentreach.protocol.errors import AgentreachError, BadInput
+
+if TYPE_CHECKING:
+    from nbformat import NotebookNode
+
+
+class NotebookFailed(AgentreachError):
+    """A cell raised, or the kernel died. The notebook is kept as far as it ran."""
+
+    def __init__(self, message: str, notebook: Path) -> None:
+        super().__init__(f"{message}\nThe executed notebook is {notebook}")
+        self.notebook = notebook
 
 
 def packaged_notebooks() -> Path:
@@ -8,3 +27,87 @@ def packaged_notebooks() -> Path:
     package = Path(__file__).parent.parent
     installed = package / "notebooks"
     return installed if installed.is_dir() else package.parent / "notebooks"
+
+
+def find_notebook(workspace: Path, name: str | os.PathLike[str]) -> Path:
+    """A path to a notebook, or the name of one of the workspace's or else of the packaged ones."""
+    folders = (workspace / "notebooks", packaged_notebooks())
+    file = Path(name) if Path(name).suffix == ".ipynb" else Path(f"{name}.ipynb")
+    places = [file, workspace / file] if file == Path(name) else []
+    for path in [*places, *(folder / file for folder in folders)]:
+        if path.is_file():
+            return path.resolve()
+    known = sorted({path.stem for folder in folders for path in folder.glob("*.ipynb")})
+    raise BadInput(f"no notebook {str(name)!r}; {suggest(str(name), known)}")
+
+
+def execute(source: Path, target: Path, parameters: dict[str, Any], folder: Path) -> "NotebookNode":
+    """Run a notebook with papermill in this interpreter's kernel, working in `folder`."""
+    import papermill
+    from nbclient.exceptions import DeadKernelError
+
+    notebook = _read(source)
+    with tempfile.TemporaryDirectory(prefix="agentreach-") as private:
+        try:
+            executed: NotebookNode = papermill.execute_notebook(
+                notebook,
+                # Papermill reads braces in a path as placeholders.
+                str(target).replace("{", "{{").replace("}", "}}"),
+                parameters,
+                kernel_name="python3",
+                language="python",
+                progress_bar=False,
+                request_save_on_cell_execute=False,
+                kernel_manager_class=_own_kernel(Path(private)),
+                resources={"metadata": {"path": str(folder)}},
+                shutdown_kernel="immediate",
+            )
+        except papermill.PapermillExecutionError as error:
+            raise NotebookFailed(_name_cell(source, notebook, error), target) from None
+        except DeadKernelError:
+            raise NotebookFailed(f"{source}: the kernel died", target) from None
+    return executed
+
+
+def _read(path: Path) -> "NotebookNode":
+    import nbformat
+
+    try:
+        notebook: NotebookNode = nbformat.reads(read_text(path), as_version=4)
+        nbformat.validate(notebook)
+    except (ValueError, AttributeError, nbformat.ValidationError) as error:
+        raise BadInput(f"{path}: is not a notebook: {str(error).splitlines()[0]}") from None
+    return notebook
+
+
+def _name_cell(source: Path, notebook: "NotebookNode", error: Any) -> str:
+    sources = [cell.source for cell in notebook.cells]
+    cell = f"cell {sources.index(error.source) + 1}" if error.source in sources else "a cell"
+    first_line = error.source.strip().partition("\n")[0]
+    reason = re.sub(r"\x1b\[[\d;]*m", "", error.evalue)
+    return f"{source}, {cell} ({first_line}): {error.ename}: {reason}"
+
+
+def _own_kernel(private: Path) -> type:
+    """A kernel that needs no registered kernelspec, and no port that another run could take."""
+    from jupyter_client.kernelspec import KernelSpec
+    from jupyter_client.manager import AsyncKernelManager
+
+    spec = KernelSpec(
+        argv=[sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"],
+        language="python",
+        # Without this, plotly may put its whole library into the executed notebook.
+        env={"PLOTLY_RENDERER": "plotly_mimetype"},
+    )
+
+    class OwnKernel(AsyncKernelManager):
+        def __init__(self, **options: Any) -> None:
+            if sys.platform != "win32":
+                options |= {"transport": "ipc", "ip": str(private / "kernel")}
+            super().__init__(connection_file=str(private / "kernel.json"), **options)
+
+        @property
+        def kernel_spec(self) -> KernelSpec:
+            return spec
+
+    return OwnKernel

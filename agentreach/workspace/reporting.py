@@ -1,11 +1,57 @@
 """Reports and explorers."""
 
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, cast
+
 from agentreach.analysis.result import Result
 from agentreach.views import find_view
-from agentreach.workspace.base import WorkspaceBase
+from agentreach.workspace.explaining import Explaining
+
+if TYPE_CHECKING:
+    from agentreach.views.report import Report
 
 Result.find_view = find_view
 
+_HOW_TO_GET_BATCHES = (
+    "`agentreach demo` makes two, `agentreach replay AGENT CASES --batch NAME` runs your agent, "
+    "and `agentreach import FILE --batch NAME` reads logs."
+)
 
-class Reporting(WorkspaceBase):
-    pass
+
+class Reporting(Explaining):
+    def report(
+        self,
+        a: str,
+        b: str,
+        notebook: str | os.PathLike[str] = "regression",
+        **parameters: Any,
+    ) -> "Report":
+        """Run a notebook on the baseline `a` and the candidate `b`, and write it as one HTML file.
+
+        `notebook` is a path, or a name from the workspace's `notebooks/` or the packaged ones.
+        """
+        from agentreach.views.report import write_report
+
+        a, b = map(self.pins.resolve, (a, b))
+        for batch in (a, b):
+            self.traces.require_batch(batch)
+        return write_report(self.path, notebook, a, b, parameters)
+
+    @classmethod
+    def for_notebook(
+        cls, path: str | os.PathLike[str], *batches: str, advice: str = _HOW_TO_GET_BATCHES
+    ) -> Self:
+        """Open the workspace of a notebook that is about `batches`.
+
+        If one is missing, this says so, and returns a stand-in that lets every cell show nothing.
+        """
+        from agentreach.views.absence import explain_missing
+
+        folder = Path(path).expanduser().resolve()
+        # JupyterLab starts a kernel in the notebook's own folder.
+        inside = folder.name == "notebooks" and not (folder / "traces").is_dir()
+        ws = cls(folder.parent if inside else folder)
+        present = ws.batches()
+        missing = [name for name in batches if ws.pins.resolve(name) not in present.names]
+        return cast(Self, explain_missing(missing, present, advice)) if missing else ws

@@ -1,0 +1,1 @@
+"""What two batches did differently, and why."""

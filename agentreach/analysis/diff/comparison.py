@@ -1,0 +1,228 @@
+"""The diff of two batches."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from agentreach.analysis import wording as say
+from agentreach.analysis.diff.cases import CaseComparer, CaseDiff
+from agentreach.analysis.diff.changes import CAUSES, Cause
+from agentreach.analysis.diff.evidence import Comparer, Evidence
+from agentreach.analysis.diff.groups import Group, by_first_split, by_habit, most_telling
+from agentreach.analysis.diff.steps import read_cases
+from agentreach.analysis.diff.volatile import VolatileField, proposed_settings
+from agentreach.analysis.fields import Rules
+from agentreach.analysis.pairing import Pairing
+from agentreach.analysis.result import Result
+from agentreach.analysis.settings import DiffSettings
+from agentreach.analysis.tasks import failed_checks
+from agentreach.protocol.documents import suggest
+from agentreach.protocol.errors import BadInput
+from agentreach.tracing.store import Row, TraceStore
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from plotly.graph_objects import Figure
+
+_WORST_FIRST = ("broken", "diverged", "fixed", "unscored", "both fail", "both pass")
+_DEFINITIONS = """
+    SELECT hash, text FROM definitions WHERE hash IN (
+        SELECT unnest([instructions_hash, tools_hash]) FROM decisions WHERE batch IN (?, ?)
+    )"""
+_REQUESTS = "SELECT task_id, left(request, 301) FROM tasks WHERE batch = ?"
+
+
+@dataclass(frozen=True, repr=False)
+class Diff(Result):
+    """What the candidate (`b`) does differently from the baseline (`a`), and why."""
+
+    html_view = "diff.diff"
+
+    pairing: Pairing
+    cases: list[CaseDiff]
+    """The cases that both batches have, the worst outcomes first."""
+    volatile_fields: list[VolatileField]
+
+    @property
+    def a(self) -> str:
+        return self.pairing.a
+
+    @property
+    def b(self) -> str:
+        return self.pairing.b
+
+    @property
+    def cases_in_common(self) -> int:
+        return len(self.cases)
+
+    @property
+    def both_pass(self) -> int:
+        return self.pairing.counts["both pass"]
+
+    @property
+    def only_a_passes(self) -> int:
+        return self.pairing.counts["broken"]
+
+    @property
+    def only_b_passes(self) -> int:
+        return self.pairing.counts["fixed"]
+
+    @property
+    def both_fail(self) -> int:
+        return self.pairing.counts["both fail"]
+
+    @property
+    def p_value(self) -> float:
+        return self.pairing.p_value
+
+    @property
+    def contexts_in_common(self) -> int:
+        """The distinct histories of a case that both batches met."""
+        return sum(case.contexts_in_common for case in self.cases)
+
+    @property
+    def changed_decisions(self) -> int:
+        """The common contexts that were followed by another action."""
+        return sum(case.changed_decisions for case in self.cases)
+
+    @cached_property
+    def flipped(self) -> list[CaseDiff]:
+        return [case for case in self.cases if case.paired.change]
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        """The cases by the way in which they first split, the most harmful first."""
+        return by_first_split(self.cases)
+
+    @cached_property
+    def habits(self) -> list[Group]:
+        """The cases by how the use of a tool changed over the whole task."""
+        return by_habit(self.cases)
+
+    @cached_property
+    def causes(self) -> dict[Cause, int]:
+        """How many decisions went another way for each cause, knock-ons included."""
+        found = Counter(change.cause for case in self.cases for change in case.changes)
+        return dict(found.most_common())
+
+    @cached_property
+    def edits(self) -> list[Evidence]:
+        """The edits of instructions, tools and model that splits followed, the commonest first."""
+        seen = Counter(
+            evidence
+            for case in self.cases
+            for change in case.changes[:1]
+            for evidence in change.evidence
+            if evidence.part in ("instructions", "tools", "model")
+        )
+        commonest = {evidence.part: evidence for evidence, _ in reversed(seen.most_common())}
+        return list(commonest.values())[::-1]
+
+    @property
+    def proposed_rules(self) -> str:
+        """The lines of `agentreach.yaml` that would ignore the volatile fields."""
+        return proposed_settings(self.volatile_fields)
+
+    def case(self, case_id: str) -> CaseDiff:
+        for case in self.cases:
+            if case.case_id == str(case_id):
+                return case
+        hint = suggest(str(case_id), [case.case_id for case in self.cases])
+        raise BadInput(f"no case {case_id!r} in both {self.a!r} and {self.b!r}; {hint}")
+
+    @property
+    def overview(self) -> list[str]:
+        """The outcome and the size of the change, in sentences."""
+        counts = self.pairing.counts
+        if not self.cases:
+            return [
+                "The batches have no case in common. Replay one case set into both, or import "
+                "runs of the same tasks."
+            ]
+        outcomes = ", ".join(f"{counts[name]:,} {name}" for name in _WORST_FIRST if counts[name])
+        test = f" ({say.p_value(self.p_value)})" if self.pairing.scored else ""
+        alone = f" {counts['missing']:,} more are in one batch only." if counts["missing"] else ""
+        causes = "; ".join(f"{CAUSES[cause]}, {n:,}" for cause, n in self.causes.items())
+        return [
+            f"{say.counted(len(self.cases), 'case')} in common: {outcomes}{test}.{alone}",
+            f"{say.counted(self.contexts_in_common, 'context')} in common, and "
+            f"{self.changed_decisions:,} of them followed by another action.",
+            *([f"Changed decisions by cause: {causes}."] if causes else []),
+        ]
+
+    def __str__(self) -> str:
+        lines = [f"{self.b} against {self.a}", *self.overview]
+        for title, groups in (
+            ("Where cases first split", self.groups),
+            ("Over the whole task", self.habits),
+        ):
+            if groups:
+                lines += ["", f"{title}:", *(f"  {group}" for group in most_telling(groups, 8))]
+                lines += [f"  and {len(groups) - 8:,} more"] if len(groups) > 8 else []
+        if self.flipped:
+            lines += ["", "Flipped cases (`--case ID` shows one):"]
+            for case in self.flipped[:10]:
+                split = case.first_split
+                at = split and f"decision {split.decision_b or split.decision_a}: {split.what}"
+                lines.append(f"  {case.outcome:6} {case.case_id}: {at or 'no decision differs'}")
+            lines += [f"  and {len(self.flipped) - 10:,} more"] if self.flipped[10:] else []
+        if self.volatile_fields:
+            lines += ["", "To ignore the volatile fields, add this to agentreach.yaml:"]
+            lines.append(self.proposed_rules.rstrip())
+        return "\n".join([*lines, *["", say.SYNTHETIC] * self.pairing.synthetic])
+
+    def to_json(self) -> dict[str, Any]:
+        return self.pairing.to_json() | {
+            "contexts_in_common": self.contexts_in_common,
+            "changed_decisions": self.changed_decisions,
+            "causes": self.causes,
+            "groups": [group.to_json() for group in self.groups],
+            "habits": [group.to_json() for group in self.habits],
+            "edits": [edit.to_json() for edit in self.edits],
+            "volatile_fields": [asdict(field) for field in self.volatile_fields],
+            "proposed_rules": self.proposed_rules,
+            "changed_cases": [
+                case.record() | {"split": case.first_split and case.first_split.to_json()}
+                for case in self.cases
+                if case.changes or case.paired.change
+            ],
+        }
+
+    def _records(self) -> list[Row]:
+        return [case.record() for case in self.cases]
+
+    def changes_frame(self) -> "pd.DataFrame":
+        """One row for each decision that went another way, with its cause."""
+        import pandas as pd
+
+        return pd.DataFrame([row for case in self.cases for row in case._records()])
+
+    def pass_rate_chart(self) -> "Figure":
+        """Both pass rates with their intervals, overall and for the commonest tags."""
+        return self._draw("charts.pass_rates")
+
+    def steps_chart(self) -> "Figure":
+        """How many steps the tasks of each batch took."""
+        return self._draw("charts.steps")
+
+
+def compare(store: TraceStore, a: str, b: str, settings: DiffSettings) -> Diff:
+    rules = Rules(settings)
+    with store.connect() as db:
+        pairing = Pairing.read(store, a, b)
+        comparer = Comparer(dict(db.execute(_DEFINITIONS, [a, b]).fetchall()), rules)
+        requests = dict(db.execute(_REQUESTS, [a]).fetchall())
+        compare_case = CaseComparer(comparer, rules).compare
+        cases = [
+            compare_case(case, runs, requests[case.a[0].task_id] or "")
+            for case, runs in read_cases(db, a, b, pairing.common, rules)
+        ]
+        checks = failed_checks(store, [t for c in cases for t in (c.a, c.b) if not t.passed])
+    for case in cases:
+        sides = (("baseline", case.a), ("candidate", case.b))
+        case.checks = [(s, *check) for s, task in sides for check in checks.get(task.task_id, ())]
+        for change in case.changes:
+            change.blame(comparer.census, after_split=change.thread != case.changes[0].thread)
+    cases.sort(key=lambda case: (_WORST_FIRST.index(case.outcome), not case.paired.critical))
+    return Diff(pairing, cases, comparer.census.fields())

@@ -1,0 +1,115 @@
+"""Gather the cases that changed in the same way, and rank the groups by harm."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from agentreach.analysis import wording as say
+from agentreach.analysis.diff.cases import CaseDiff, habits
+from agentreach.analysis.pairing import Outcome
+from agentreach.analysis.result import Result
+
+
+@dataclass(frozen=True, repr=False)
+class Group(Result):
+    """Cases in which the candidate does the same thing differently."""
+
+    html_view = "diff.group"
+
+    what: str
+    cases: list[CaseDiff]
+
+    @cached_property
+    def outcomes(self) -> Counter[Outcome]:
+        return Counter(case.outcome for case in self.cases)
+
+    @property
+    def broken(self) -> int:
+        return self.outcomes["broken"]
+
+    @property
+    def fixed(self) -> int:
+        return self.outcomes["fixed"]
+
+    @property
+    def critical_broken(self) -> int:
+        return sum(case.paired.critical and case.outcome == "broken" for case in self.cases)
+
+    @property
+    def steps_change(self) -> float:
+        return sum(case.b.steps - case.a.steps for case in self.cases) / len(self.cases)
+
+    @cached_property
+    def causes(self) -> dict[str, int]:
+        splits = (case.first_split for case in self.cases)
+        return dict(Counter(split.why for split in splits if split).most_common())
+
+    @property
+    def harm(self) -> tuple[int, ...]:
+        """Critical cases broken, then cases broken, then diverged; among equals, the larger."""
+        diverged = self.outcomes["diverged"]
+        return self.critical_broken, self.broken, diverged, self.fixed, len(self.cases)
+
+    def __str__(self) -> str:
+        effects = (
+            (self.broken, "broke"),
+            (self.fixed, "fixed"),
+            (self.outcomes["diverged"], "diverged"),
+        )
+        effect = ", ".join(f"{count:,} {word}" for count, word in effects if count)
+        return f"{say.counted(len(self.cases), 'case')}: {self.what}; {effect or 'none flipped'}"
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "what": self.what,
+            "cases": len(self.cases),
+            "broken": self.broken,
+            "critical_broken": self.critical_broken,
+            "fixed": self.fixed,
+            "diverged": self.outcomes["diverged"],
+            "steps_change": self.steps_change,
+            "causes": self.causes,
+            "case_ids": [case.case_id for case in self.cases],
+        }
+
+    def _records(self) -> list[dict[str, Any]]:
+        return [case.record() for case in self.cases]
+
+
+def by_first_split(cases: Sequence[CaseDiff]) -> list[Group]:
+    members = defaultdict(list)
+    for case in cases:
+        if case.first_split:
+            members[case.first_split.what].append(case)
+    return _ranked([Group(what, group) for what, group in members.items()])
+
+
+def by_habit(cases: Sequence[CaseDiff]) -> list[Group]:
+    """A case is in several of these. Tools that change in the very same cases share a group."""
+    members = defaultdict(list)
+    for case in cases:
+        for habit in habits(case):
+            members[habit].append(case)
+    tools = defaultdict(list)
+    for (phrase, tool), group in members.items():
+        tools[phrase, tuple(group)].append(tool)
+    return _ranked(
+        [Group(phrase.format(say.listed(names)), list(of)) for (phrase, of), names in tools.items()]
+    )
+
+
+def _ranked(groups: list[Group]) -> list[Group]:
+    return sorted(sorted(groups, key=lambda g: g.what), key=lambda g: g.harm, reverse=True)
+
+
+def most_telling(groups: Sequence[Group], most: int) -> list[Group]:
+    """The most harmful groups, and beside them those that gained most or are largest, by harm."""
+    chosen = list(range(min(len(groups), (most + 1) // 2)))
+    rest = sorted(
+        range(len(chosen), len(groups)),
+        key=lambda i: (abs(groups[i].fixed - groups[i].broken), len(groups[i].cases)),
+        reverse=True,
+    )
+    return [groups[i] for i in sorted(chosen + rest[: most - len(chosen)])]

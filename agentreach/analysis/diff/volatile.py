@@ -1,0 +1,152 @@
+"""Find the fields that differ from run to run and mean nothing, and the rules that ignore them."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from agentreach.analysis.fields import leaves, shown
+from agentreach.protocol.documents import dump_yaml
+
+# A date alone is left out: it is far more often data, such as the day of a flight.
+PATTERNS = (
+    r"\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z|[+-]\d\d:?\d\d)?",
+    r"\w{3}, \d\d \w{3} \d{4} \d\d:\d\d:\d\d",
+    r"\b\d\d:\d\d:\d\d(?:\.\d+)?\b",
+    r"\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b",
+    r"\b[0-9a-f]{32}\b",
+)
+_COMPILED = [re.compile(pattern) for pattern in PATTERNS]
+_TELLING_NAME = re.compile(
+    r"(timestamp|ts|now|asof|nonce|etag|(server|current|response|query)time(ms)?"
+    r"|(fetched|generated|retrieved|queried|checked|served|requested)(at|on)"
+    r"|x?(request|req|trace|span|correlation)id|(elapsed|latency|took)(ms|s|seconds)?)"
+)
+_EPOCH_SECONDS = (1e9, 4e9)
+USUAL_SHARE = 0.5
+
+
+class Suspect(NamedTuple):
+    """A differing part of a message that looks like a clock or a generated id."""
+
+    kind: Literal["field", "pattern"]
+    rule: str
+    source: str
+    """The tool, `instructions`, or the role of the message."""
+    certain: bool
+    """Its name says so. Otherwise it must also differ in most of the source's messages."""
+
+
+class Inspection(NamedTuple):
+    suspects: dict[Suspect, tuple[str, str]]
+    """Each with its two values."""
+    only_suspects: bool
+
+
+def inspect(a: Any, b: Any, source: str) -> Inspection:
+    """Look for suspects among the differences between two values of one source."""
+    values_a, values_b = _by_path(a, source), _by_path(b, source)
+    suspects, only_suspects = {}, True
+    for path in values_a | values_b:
+        first, second = values_a.get(path, []), values_b.get(path, [])
+        if first == second:
+            continue
+        if len(first) != len(second):
+            only_suspects = False
+            continue
+        for one, other in zip(first, second, strict=True):
+            if one != other:
+                found = _suspects(path, source, one, other)
+                suspects |= found
+                only_suspects &= bool(found)
+    return Inspection(suspects, only_suspects and bool(suspects))
+
+
+def _by_path(value: Any, source: str) -> dict[str, list[Any]]:
+    values = defaultdict(list)
+    for path, leaf in leaves(value, source):
+        values[path].append(leaf)
+    return values
+
+
+def _suspects(path: str, source: str, a: Any, b: Any) -> dict[Suspect, tuple[str, str]]:
+    name = re.sub("[_-]", "", path.rpartition(".")[2].lower())
+    is_field = path != source
+    telling = bool(_TELLING_NAME.fullmatch(name))
+    if is_field and (telling or (_is_generated(a) and _is_generated(b))):
+        return {Suspect("field", path, source, telling): (shown(a), shown(b))}
+    if not (isinstance(a, str) and isinstance(b, str)):
+        return {}
+    found = {}
+    for pattern in _COMPILED:
+        for one, other in zip(pattern.findall(a), pattern.findall(b), strict=False):
+            if one != other:
+                found[Suspect("pattern", pattern.pattern, source, False)] = (one, other)
+        a, b = pattern.sub("", a), pattern.sub("", b)
+    return found if a == b else {}
+
+
+def _is_generated(value: Any) -> bool:
+    if isinstance(value, str):
+        return any(pattern.fullmatch(value) for pattern in _COMPILED)
+    low, high = _EPOCH_SECONDS
+    is_number = type(value) in (int, float)
+    return is_number and any(low * unit < value < high * unit for unit in (1, 10**3, 10**6, 10**9))
+
+
+def without_generated(text: str) -> str:
+    for pattern in _COMPILED:
+        text = pattern.sub("", text)
+    return text
+
+
+@dataclass(frozen=True)
+class VolatileField:
+    kind: Literal["field", "pattern"]
+    rule: str
+    """The entry for `diff.ignore_fields` or `diff.ignore_patterns`."""
+    source: str
+    differed: int
+    compared: int
+    example: tuple[str, str]
+
+    @property
+    def name(self) -> str:
+        return self.rule if self.kind == "field" else f"text in {self.source}"
+
+
+class Census:
+    """Counts, over all cases, how often each suspect differs when all else before it agreed."""
+
+    def __init__(self) -> None:
+        self._compared: Counter[str] = Counter()
+        self._differed: Counter[Suspect] = Counter()
+        self._examples: dict[Suspect, tuple[str, str]] = {}
+
+    def count(self, source: str, inspection: Inspection | None) -> None:
+        self._compared[source] += 1
+        for suspect, example in inspection.suspects.items() if inspection else ():
+            self._differed[suspect] += 1
+            self._examples.setdefault(suspect, example)
+
+    def is_volatile(self, suspect: Suspect) -> bool:
+        usual = self._differed[suspect] > USUAL_SHARE * self._compared[suspect.source]
+        return suspect.certain or usual
+
+    def explains(self, inspection: Inspection) -> bool:
+        return inspection.only_suspects and all(map(self.is_volatile, inspection.suspects))
+
+    def fields(self) -> list[VolatileField]:
+        return [
+            VolatileField(s.kind, s.rule, s.source, n, self._compared[s.source], self._examples[s])
+            for s, n in self._differed.most_common()
+            if self.is_volatile(s)
+        ]
+
+
+def proposed_settings(fields: list[VolatileField]) -> str:
+    """The lines of `agentreach.yaml` that ignore these fields."""
+    rules: defaultdict[str, list[str]] = defaultdict(list)
+    for kind, rule in dict.fromkeys((field.kind, field.rule) for field in fields):
+        rules[f"ignore_{kind}s"].append(rule)
+    return dump_yaml({"diff": dict(rules)}) if rules else ""

@@ -1,0 +1,237 @@
+"""Say whose fault each failed task was, with the evidence."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from agentreach.analysis import wording as say
+from agentreach.analysis.loops import LOOP_CAUSES, Call, Loop, find_loops, read_calls
+from agentreach.analysis.result import Result
+from agentreach.analysis.tasks import AMONG_IDS, TaskRow, batch_rows, failed_checks, ids_of
+from agentreach.tracing.store import Row, TraceStore
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+Party = Literal["model", "tool", "orchestration"]
+PARTIES: tuple[Party, ...] = ("model", "tool", "orchestration")
+
+_MODEL_ENDINGS = {
+    "ERR_MODEL_FAILED": "the provider failed",
+    "ERR_REPLY_CUT_OFF": "the reply was cut off",
+}
+_MISUSES = {
+    "ERR_DATA_INVALID": "called {} with invalid arguments",
+    "ERR_TOOL_UNKNOWN": "called {}, which does not exist",
+    "ERR_PERMISSION_DENIED": "called {}, which the user may not",
+    "ERR_REFUSED": "asked {} for something that it refused",
+}
+LIMITS = {
+    "ERR_STEP_LIMIT": "stopped at the step limit",
+    "ERR_TOKEN_LIMIT": "stopped at the token limit",
+    "ERR_COST_LIMIT": "stopped at the cost limit",
+    "ERR_TIME_LIMIT": "stopped at the time limit",
+}
+_STOPS = LIMITS | {"ERR_CANCELLED": "cancelled", "ERR_APPROVAL_EXPIRED": "an approval expired"}
+# Other tools' traces have one code for every error, so their words must tell a fault from a refusal.
+_OUTAGE = re.compile(
+    r"time[d ]*out|connection|unavailable|rate.?limit|exception|traceback|\w+Error\b|internal"
+    r"|\b(429|50[0234])\b",
+    re.IGNORECASE,
+)
+
+
+class Blame(NamedTuple):
+    party: Party
+    cause: str
+    """Shared by the tasks that failed in the same way."""
+    evidence: str
+    position: int | None = None
+    """The step that shows it."""
+
+
+class Failure(NamedTuple):
+    task_id: str
+    case_id: str
+    party: Party
+    cause: str
+    evidence: str
+    position: int | None
+    loop: bool
+    request: str
+
+
+@dataclass(frozen=True, repr=False)
+class Failures(Result):
+    """The tasks of a batch that ended in failure or failed a check."""
+
+    html_view = "health.failures"
+
+    batch: str
+    tasks: int
+    diverged: int
+    """Not failures: the recording lacked a call, so their outcome is unknown."""
+    unscored: int
+    failures: list[Failure]
+    loops: dict[str, Loop]
+    """By task, whether it failed or not."""
+
+    @cached_property
+    def causes(self) -> list[list[Failure]]:
+        """The failures that share a cause, the commonest first."""
+        groups: dict[tuple[str, str], list[Failure]] = {}
+        for failure in self.failures:
+            groups.setdefault((failure.party, failure.cause), []).append(failure)
+        return sorted(groups.values(), key=len, reverse=True)
+
+    @property
+    def by_party(self) -> dict[Party, int]:
+        counts = Counter(failure.party for failure in self.failures)
+        return {party: counts[party] for party in PARTIES}
+
+    @property
+    def overview(self) -> str:
+        parties = ", ".join(f"{party} {n:,}" for party, n in self.by_party.items())
+        text = f"{len(self.failures):,} of {say.counted(self.tasks, 'task')} failed"
+        text += f": {parties}." if self.failures else "."
+        if self.loops:
+            text += f" {say.counted(len(self.loops), 'task')} looped."
+        if self.diverged:
+            text += f" {self.diverged:,} diverged from the recording, which is not a failure."
+        if self.unscored:
+            text += f" {self.unscored:,} ended normally but are unscored."
+        return text
+
+    def __str__(self) -> str:
+        lines = [f"{self.batch}: {self.overview}"]
+        for group in self.causes[:15]:
+            first = group[0]
+            lines.append(f"  {len(group):5,}  {first.party}: {first.cause}")
+            evidence = say.shortened(" ".join(first.evidence.split()), 160)
+            lines.append(f"         as in {first.task_id}: {evidence}")
+        lines += [f"  and {len(self.causes) - 15:,} rarer causes"] if self.causes[15:] else []
+        return "\n".join(lines)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "batch": self.batch,
+            "tasks": self.tasks,
+            "failed": len(self.failures),
+            "diverged": self.diverged,
+            "unscored": self.unscored,
+            "by_party": self.by_party,
+            "failures": self._records(),
+            "loops": [
+                {"task_id": task, "tools": loop.tools, "rounds": loop.rounds, "cause": loop.cause}
+                for task, loop in self.loops.items()
+            ],
+        }
+
+    def _records(self) -> list[Row]:
+        return [failure._asdict() for failure in self.failures]
+
+    def chart(self) -> "Figure":
+        """The commonest causes, coloured by party."""
+        return self._draw("charts.failure_causes")
+
+
+def find_failures(store: TraceStore, batch: str) -> Failures:
+    with store.connect():
+        tasks = batch_rows(store, batch)
+        failed = [task for task in tasks if task.finished and not task.completed]
+        loops = find_loops(store, tasks)
+        calls, checks = read_calls(store, failed), failed_checks(store, failed)
+        query = (
+            f"SELECT task_id, reason, left(request, 300) AS request FROM tasks WHERE {AMONG_IDS}"
+        )
+        texts = {row["task_id"]: row for row in store.rows(query, ids_of(failed))}
+    failures = []
+    for task in failed:
+        id, text = task.task_id, texts[task.task_id]
+        party, cause, evidence, position = _blame(
+            task, text["reason"] or "", calls.get(id, []), loops.get(id), checks.get(id, [])
+        )
+        evidence, request = say.shortened(evidence, 600), text["request"] or ""
+        failures.append(
+            Failure(id, task.case_id, party, cause, evidence, position, id in loops, request)
+        )
+    diverged = sum(task.status == "diverged" for task in tasks)
+    unscored = sum(task.status == "done" and task.passed is None for task in tasks)
+    return Failures(batch, len(tasks), diverged, unscored, failures, loops)
+
+
+def _blame(
+    task: TaskRow,
+    reason: str,
+    calls: Sequence[Call],
+    loop: Loop | None,
+    checks: Sequence[tuple[str, str]],
+) -> Blame:
+    """The first of these that applies is the likeliest root of the others."""
+    code = task.error_code or ""
+    if code in _MODEL_ENDINGS:
+        return Blame("model", _MODEL_ENDINGS[code], reason)
+    if loop:
+        return _blame_loop(loop)
+    errors = [_blame_call(call) for call in _never_recovered(calls)]
+    if fault := next((error for error in errors if error.party != "model"), None):
+        return fault
+    if code in _STOPS:
+        return Blame("orchestration", _STOPS[code], f"{reason} (after {task.steps} steps)")
+    if task.status == "failed":
+        return Blame("orchestration", f"ended with {say.named(code or 'an error')}", reason)
+    if errors:
+        return errors[-1]
+    evidence = "; ".join(f"{scorer}: {detail}".removesuffix(": ") for scorer, detail in checks)
+    if partial := next((c for c in _last_answers(calls) if c.shortcoming == "truncated"), None):
+        cause = f"{say.named(partial.tool)} gave an incomplete result"
+        return Blame("tool", cause, f"{_quoted(partial)}; {evidence}", partial.position)
+    scorers = list(dict.fromkeys(scorer.partition(":")[0] for scorer, _ in checks))
+    return Blame("model", f"the tools answered, but it failed {say.listed(scorers)}", evidence)
+
+
+def _last_answers(calls: Sequence[Call]) -> list[Call]:
+    return list({call.tool: call for call in calls}.values())
+
+
+def _never_recovered(calls: Sequence[Call]) -> list[Call]:
+    """Calls that failed for good: a misuse is mended by any later success, a fault by an equal."""
+    succeeded = {(c.tool, c.args): i for i, c in enumerate(calls) if c.status == "ok"}
+    used = {call.tool: i for i, call in enumerate(calls) if call.status == "ok"}
+    return [
+        call
+        for i, call in enumerate(calls)
+        if call.status in ("error", "timeout", "denied")
+        or call.error_code == "ERR_APPROVAL_EXPIRED"
+        if succeeded.get((call.tool, call.args), -1) < i
+        if _blame_call(call).party != "model" or used.get(call.tool, -1) < i
+    ]
+
+
+def _quoted(call: Call) -> str:
+    return f"{call.tool}({say.shortened(call.args)}) → {say.shortened(call.error or call.result)}"
+
+
+def _blame_call(call: Call) -> Blame:
+    code = call.error_code or ("ERR_PERMISSION_DENIED" if call.status == "denied" else "")
+    if call.imported and call.status == "error" and not _OUTAGE.search(call.error or call.result):
+        code = "ERR_REFUSED"
+    tool = say.named(call.tool)
+    if code in _MISUSES:
+        return Blame("model", _MISUSES[code].format(tool), _quoted(call), call.position)
+    if code in _STOPS:
+        return Blame("orchestration", _STOPS[code], _quoted(call), call.position)
+    cause = f"{tool} timed out" if call.status == "timeout" else f"{tool} failed"
+    return Blame("tool", cause, _quoted(call), call.position)
+
+
+def _blame_loop(loop: Loop) -> Blame:
+    parties: dict[str, Party] = {"forgotten": "orchestration", "ignored": "model"}
+    party = parties.get(loop.cause, "tool")
+    if loop.cause == "error":
+        party = _blame_call(loop.call).party
+    cause = f"looped on {say.listed(loop.tools)}: {LOOP_CAUSES[loop.cause]}"
+    return Blame(party, cause, f"{loop.rounds} rounds of {_quoted(loop.call)}", loop.call.position)

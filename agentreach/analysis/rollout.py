@@ -1,0 +1,175 @@
+"""Whether a rollout's candidate has earned the next stage, judged from its traces."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal, NamedTuple
+
+from agentreach.analysis import wording as say
+from agentreach.analysis.health import Meter, Metrics
+from agentreach.analysis.red_lines import find_red_lines
+from agentreach.analysis.result import Result
+from agentreach.analysis.settings import STAGE_SHARES, RedLineSettings, RolloutSettings, Stage
+from agentreach.analysis.statistics import share_interval
+from agentreach.analysis.tasks import TaskRow, ratio, read_rows
+from agentreach.tracing.store import Row, TraceStore
+
+Advice = Literal["advance", "hold", "roll back"]
+
+EXIT_CODES: dict[Advice, int] = {"advance": 0, "roll back": 1, "hold": 3}
+_ARM = "(attributes ->> 'rollout') = ? AND (attributes ->> 'arm') = ?"
+
+
+class Check(NamedTuple):
+    name: str
+    value: str
+    required: str
+    advice: Advice
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.value}; needs {self.required}."
+
+
+@dataclass(frozen=True, repr=False)
+class RolloutStatus(Result):
+    html_view = "verdict.rollout"
+
+    name: str
+    stage: Stage
+    checks: list[Check]
+    candidate: Metrics
+    live: Metrics
+    """The live agent's tasks in the same stage, for comparison."""
+
+    @property
+    def advice(self) -> Advice:
+        given = (check.advice for check in self.checks)
+        return min(given, key=("roll back", "hold", "advance").index)
+
+    @property
+    def reasons(self) -> list[str]:
+        if self.advice != "advance":
+            return [str(check) for check in self.checks if check.advice == self.advice]
+        if self.next_stage is None:
+            return ["Every check is met at the last stage: the rollout is complete."]
+        return [f"Every check is met. Set `rollout.stage` to `{self.next_stage}`."]
+
+    @property
+    def next_stage(self) -> Stage | None:
+        stages = list(STAGE_SHARES)
+        return next(iter(stages[stages.index(self.stage) + 1 :]), None)
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.advice]
+
+    @property
+    def headline(self) -> str:
+        return f"{self.advice.capitalize()}: {self.name} at the stage {self.stage}"
+
+    def __str__(self) -> str:
+        table = say.aligned([("Check", "Candidate", "Needs", "Says"), *self.checks])
+        return "\n".join([self.headline, *(f"  - {reason}" for reason in self.reasons), "", table])
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "advice": self.advice,
+            "reasons": self.reasons,
+            "name": self.name,
+            "stage": self.stage,
+            "next_stage": self.next_stage,
+            "checks": self._records(),
+            "candidate": asdict(self.candidate),
+            "live": asdict(self.live),
+        }
+
+    def _records(self) -> list[Row]:
+        return [check._asdict() for check in self.checks]
+
+
+def rollout_status(
+    store: TraceStore, settings: RolloutSettings, red_lines: RedLineSettings
+) -> RolloutStatus:
+    at_stage = f"{_ARM} AND (attributes ->> 'stage') = ?"
+    with store.connect():
+        arms = ("candidate", "live")
+        # A red line counts from whichever stage it was crossed in.
+        ever, live_ever = (read_rows(store, _ARM, [settings.name, arm]) for arm in arms)
+        crossed = find_red_lines(store, ever, live_ever, red_lines)
+        tasks, live = (read_rows(store, at_stage, [settings.name, a, settings.stage]) for a in arms)
+        meter = Meter(store, tasks + live)
+    checks = [Check("Red line", line.deed, "none", "roll back") for line in crossed]
+    checks = checks or [Check("Red lines", "none", "none", "advance")]
+    checks += _Stage(tasks, meter, settings).checks()
+    return RolloutStatus(
+        settings.name, settings.stage, checks, meter.measure(tasks), meter.measure(live)
+    )
+
+
+class _Stage:
+    """A missed threshold holds. It rolls back when chance cannot explain the miss."""
+
+    def __init__(self, tasks: Sequence[TaskRow], meter: Meter, settings: RolloutSettings) -> None:
+        self.tasks, self.settings = tasks, settings
+        self.metrics = meter.measure(tasks)
+        self.enough = self.metrics.finished >= settings.min_tasks
+
+    def checks(self) -> Iterator[Check]:
+        limits = self.settings
+        yield self._days()
+        required = f"at least {limits.min_tasks:,}"
+        yield Check("Finished tasks", f"{self.metrics.finished:,}", required, _met(self.enough))
+        yield self._completion("Completion", self.tasks, limits.min_completion)
+        for tag in ("simple", "complex"):
+            if tagged := [task for task in self.tasks if tag in task.tags]:
+                least = getattr(limits, f"min_completion_{tag}")
+                yield self._completion(f"Completion of {tag} tasks", tagged, least)
+        yield self._latency()
+        yield self._abnormal()
+        if (budget := limits.max_cost_per_task_usd) is not None:
+            cost = self.metrics.cost_per_task_usd
+            within = _met(cost is not None and cost <= budget + 1e-12)
+            yield Check("Cost a task", say.dollars(cost), f"at most {say.dollars(budget)}", within)
+
+    def _days(self) -> Check:
+        now = datetime.now(UTC).replace(tzinfo=None)
+        began = min((task.started_at for task in self.tasks if task.started_at), default=now)
+        days, least = (now - began).total_seconds() / 86400, self.settings.min_days
+        shown = f"{int(10 * days) / 10:g}"
+        return Check("Days at this stage", shown, f"at least {least:g}", _met(days >= least))
+
+    def _completion(self, name: str, tasks: Sequence[TaskRow], least: float) -> Check:
+        finished = sum(task.finished for task in tasks)
+        completed = sum(task.completed for task in tasks)
+        # A task whose process died never finishes, and must not drop out of the rate unseen.
+        unfinished = sum(task.status in ("running", "diverged") for task in tasks)
+        value = f"{say.percent(ratio(completed, finished))} of {finished:,}"
+        value += f", and {unfinished:,} unfinished" if unfinished else ""
+        met = (ratio(completed, finished + unfinished) or 0) >= least - 1e-12
+        advice = self._advice(met, finished - completed, finished, 1 - least)
+        return Check(name, value, f"at least {say.percent(least)}", advice)
+
+    def _latency(self) -> Check:
+        most, p95 = 1000 * self.settings.max_p95_latency_seconds, self.metrics.p95_latency_ms
+        times = [t.latency_ms for t in self.tasks if t.finished and t.latency_ms is not None]
+        slow = sum(time > most for time in times)
+        advice = self._advice(p95 is not None and p95 <= most, slow, len(times), 0.05)
+        return Check("P95 latency", say.duration(p95), f"at most {say.duration(most)}", advice)
+
+    def _abnormal(self) -> Check:
+        most, rate, count = (
+            self.settings.max_abnormal,
+            self.metrics.abnormal_rate,
+            self.metrics.abnormal,
+        )
+        met = rate is not None and rate <= most + 1e-12
+        advice = self._advice(met, count, max(self.metrics.finished, count), most)
+        return Check("Abnormal tasks", say.percent(rate), f"at most {say.percent(most)}", advice)
+
+    def _advice(self, met: bool, bad: int, among: int, allowed_share: float) -> Advice:
+        beyond_chance = share_interval({1: bad, 0: among - bad})[0] > allowed_share
+        return "roll back" if not met and self.enough and beyond_chance else _met(met)
+
+
+def _met(met: bool) -> Advice:
+    return "advance" if met else "hold"

@@ -1,0 +1,84 @@
+"""A verdict as Markdown for a pull request, and as JUnit XML for a CI server."""
+
+import re
+from collections.abc import Iterable, Sequence
+from xml.etree import ElementTree as xml
+
+from agentreach.analysis import wording as say
+from agentreach.analysis.pairing import PairedCase
+from agentreach.analysis.verdict import Verdict
+
+MOST_CASES = 30
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+
+
+def markdown(verdict: Verdict) -> str:
+    """Names from traces appear only as code, where they cannot link, mention or format."""
+    pairing = verdict.pairing
+    (_, a, b, change), *rows = verdict.lines()
+    a, b = say.named(a), say.named(b)
+    blocks = [
+        f"## {verdict.verdict.capitalize()}: {b} against {a}",
+        _bullets(verdict.reasons),
+        _bullets(f"**Also weigh:** {remark}" for remark in verdict.other_findings),
+        "\n".join(map(_row, [("", a, b, change), ("---", *["--:"] * 3), *rows])),
+        *(_cases(pairing.cases, outcome) for outcome in ("broken", "diverged", "fixed")),
+        f"> {say.SYNTHETIC}" if pairing.synthetic else "",
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)
+
+
+def _row(cells: Sequence[str]) -> str:
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+
+
+def _cases(cases: Sequence[PairedCase], outcome: str) -> str:
+    chosen = sorted((c for c in cases if c.outcome == outcome), key=lambda c: not c.critical)
+    if not chosen:
+        return ""
+    lines = [say.named(c.case_id) + " (critical)" * c.critical for c in chosen[:MOST_CASES]]
+    lines += [f"and {len(chosen) - MOST_CASES:,} more"] if chosen[MOST_CASES:] else []
+    return (
+        f"<details><summary>{len(chosen):,} {outcome}</summary>\n\n{_bullets(lines)}\n\n</details>"
+    )
+
+
+def junit(verdict: Verdict) -> str:
+    """Something fails exactly when the verdict is not to ship."""
+    rules = [
+        (rule, None if decision == "ship" else "failure", f"{decision}: {reason}")
+        for rule, decision, reason in verdict.findings
+    ]
+    cases = [_case_result(case, verdict) for case in verdict.pairing.cases]
+    root = xml.Element("testsuites", name=verdict.headline)
+    root.extend([_suite("agentreach.gate", rules), _suite("agentreach.cases", cases)])
+    for count in ("tests", "failures", "errors", "skipped"):
+        root.set(count, str(sum(int(suite.attrib[count]) for suite in root)))
+    xml.indent(root)
+    text = xml.tostring(root, encoding="unicode")
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{_NOT_IN_XML.sub(chr(0xFFFD), text)}\n'
+
+
+def _case_result(case: PairedCase, verdict: Verdict) -> tuple[str, str | None, str]:
+    tallies = "the baseline passed {} of {}, the candidate {} of {}"
+    message = f"{case.outcome}: {tallies.format(*case.tally_a, *case.tally_b)}"
+    if case.outcome == "broken" and verdict.verdict != "ship":
+        return case.case_id, "failure", message
+    return case.case_id, None if case.outcome in ("both pass", "fixed") else "skipped", message
+
+
+def _suite(name: str, results: Sequence[tuple[str, str | None, str]]) -> xml.Element:
+    kinds = [kind for _, kind, _ in results]
+    counts = {"failures": kinds.count("failure"), "errors": 0, "skipped": kinds.count("skipped")}
+    suite = xml.Element("testsuite", name=name, tests=str(len(results)))
+    suite.attrib |= {key: str(count) for key, count in counts.items()}
+    for title, kind, message in results:
+        test = xml.SubElement(suite, "testcase", classname=name, name=title)
+        xml.SubElement(
+            test, kind or "system-out", {"message": message} if kind else {}
+        ).text = message
+    return suite
