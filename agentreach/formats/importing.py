@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -28,7 +28,7 @@ from agentreach.protocol.errors import BadInput
 from agentreach.protocol.events import Event
 from agentreach.protocol.sheets import column_name
 from agentreach.tracing import inbox, schema
-from agentreach.tracing.observed import ModelCall, ObservedTask
+from agentreach.tracing.observed import ModelCall, ObservedTask, SeenPreambles
 from agentreach.tracing.store import TraceStore
 
 _IDLE = "left out {} trace(s) with no model or tool call"
@@ -84,11 +84,12 @@ def _each_file(files: list[Path]) -> Iterator[tuple[str, Iterable[Record]]]:
 
 class _Importer:
     def __init__(self, into: Destination, case_by: str | None, outcomes: Outcomes | None) -> None:
-        if not into.batch.strip():
-            raise BadInput("the batch needs a name")
+        if not (into.batch.strip() and into.batch.isprintable()):
+            raise BadInput(f"a batch's name must be printable and not blank, not {into.batch!r}")
         self.into, self.case_by, self.outcomes = into, case_by, outcomes
         self.result = Imported(into.batch)
         self._stored = _stored_tasks(into.store, into.batch)
+        self._clean: SeenPreambles = deque(maxlen=16)
         self._defined: set[str] = set()
         self._label_names: set[str] = set()
         self._unlabelled = 0
@@ -143,7 +144,9 @@ class _Importer:
             task_id = run.attributes["exported_task_id"]
         vault = into.redactor.vault()
         counted = "answered" if into.tools_from_messages and run.counted == "run" else run.counted
-        task = ObservedTask(task_id, into.batch, vault, into.prices, counted=counted)
+        task = ObservedTask(
+            task_id, into.batch, vault, into.prices, counted=counted, clean=self._clean
+        )
         outcome = self._join(run, task_id) if self.case_by or self.outcomes else None
         if stored := self._stored.get(task_id):
             self.result.already_imported += 1

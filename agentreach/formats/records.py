@@ -39,7 +39,8 @@ class Record(NamedTuple):
 
 def find_files(paths: Iterable[Path]) -> tuple[list[Path], list[Path]]:
     """The files to read, and those in the folders that are left out for their names."""
-    wanted, others = {}, []
+    wanted: dict[Path, Path] = {}
+    others = []
     for path in paths:
         if not path.exists():
             raise BadInput(f"{path}: no such file or folder")

@@ -126,7 +126,7 @@ def unwrapped(entry: dict[str, Any]) -> dict[str, Any]:
 
 def read_entry(entry: dict[str, Any]) -> list[Message] | None:
     """One logged message, which may hold several tool results."""
-    entry = unwrapped(entry)
+    entry = entry if "role" in entry else unwrapped(entry)
     name = str(entry.get("role") or entry.get("type")).lower()
     role = _ROLES.get(name) or _ROLES.get(name.removesuffix("chunk").removesuffix("message"))
     if role is None:

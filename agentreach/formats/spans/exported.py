@@ -225,7 +225,7 @@ def read_exported(spans: list[Span]) -> Run | None:
     happenings += [Said(message) for message in _messages(own["last_messages"])]
     happenings += [Note(**{"facts": {}, **note}) for note in own["notes"]]
     run = Run(own["source"], root.trace_id, happenings, "", _picked(own, _TASK_FIELDS), attributes)
-    run.scores = [Score(**{"passed": None, **score}) for score in own["scores"]]
+    run.scores = [Score(passed=score.pop("passed", None), **score) for score in own["scores"]]
     run.started, run.counted = own.get("started_at"), "run"
     run.transitions = [_picked(move, _MOVE_FIELDS) for move in own["transitions"]]
     return run

@@ -28,7 +28,7 @@ class _Tree:
     def __init__(self, spans: list[Span]) -> None:
         self.spans = sorted(spans, key=lambda span: (span.start or 0, span.end or 0))
         self.kinds = {span: conventions.kind_of(span) for span in spans}
-        self._by_id = {span.id: span for span in spans}
+        self._by_id: dict[str | None, Span] = {span.id: span for span in spans}
         self.roots = [span for span in self.spans if span.parent not in self._by_id]
 
     def of_kind(self, kind: str) -> list[Span]:
@@ -137,7 +137,7 @@ def _thread_name(key: tuple[str, str], main: tuple[str, str] | None) -> str:
     owner, node = key
     if main is None:
         return ""
-    return "/".join(filter(None, [owner != main[0] and owner, node])) or "outside"
+    return "/".join(filter(None, ["" if owner == main[0] else owner, node])) or "outside"
 
 
 def _in_causal_order(happenings: list[ModelCall | ToolRun]) -> Iterator[Happening]:
