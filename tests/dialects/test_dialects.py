@@ -63,7 +63,11 @@ def test_a_safe_name_is_one_that_every_provider_accepts(name):
     assert safe_name(safe) == safe
 
 
-FIELDS = ["role", "content", "type", "text", "tool_calls", "function", "name", "arguments", "input", "output", "choices", "message", "usage", "source", "image_url", "custom", "function_call", "id", "status", "cost", "incomplete_details", "messages"]
+FIELDS = [
+    *("role", "content", "type", "text", "tool_calls", "function", "name", "arguments", "input"),
+    *("output", "choices", "message", "usage", "source", "image_url", "custom", "function_call"),
+    *("id", "status", "cost", "incomplete_details", "messages"),
+]
 WORDS = ["user", "assistant", "tool", "text", "tool_use", "tool_result", "image", "function_call"]
 wire = st.recursive(
     st.none() | st.booleans() | st.integers() | st.sampled_from(WORDS),

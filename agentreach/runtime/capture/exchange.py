@@ -11,7 +11,7 @@ from agentreach.dialects import Dialect, Wire, anthropic, openai_responses
 from agentreach.dialects.parts import error_in
 from agentreach.protocol.canonical import dump_json
 from agentreach.protocol.failures import classify
-from agentreach.protocol.messages import Message, Reply
+from agentreach.protocol.messages import Message, Reply, ToolCall
 from agentreach.runtime.capture.guard import harmless, is_collecting_garbage
 from agentreach.tracing.observed import ModelCall
 
@@ -30,7 +30,7 @@ class Exchange:
         """The client's batch and agent, which hold for a task that names none."""
         self.chunks: list[bytes] = []
         """The body of the successful response, as far as the program has read it."""
-        self.failed_calls = (
+        self._failed_calls = (
             anthropic.failed_calls(body.get("messages")) if dialect is anthropic else set()
         )
         self.on_end: Callable[[Exchange], None] = lambda exchange: None
@@ -76,6 +76,12 @@ class Exchange:
         if not (self.chunks and said and said[0].role == "assistant"):
             return False
         return self.dialect.read_reply(self._body()[0]).message.id == said[0].id
+
+    def error_of(self, call: ToolCall) -> str | None:
+        """The call's result, if this request marks it as an error, as Anthropic's can."""
+        if call.id not in self._failed_calls:
+            return None
+        return next(m.text for m in reversed(self.messages) if m.tool_call_id == call.id)
 
     def _read(self, error: str | None) -> None:
         self.call.error = error or "the reply could not be read"

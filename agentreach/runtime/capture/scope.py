@@ -69,5 +69,5 @@ def _follow_threads() -> None:
         with inside(None, None):
             return submit(pool, function, *args, **kwargs)
 
-    threading.Thread.start = start_inside  # type: ignore[method-assign]
+    threading.Thread.start = start_inside  # type: ignore[method-assign, assignment]
     ThreadPoolExecutor.submit = submit_inside  # type: ignore[method-assign]

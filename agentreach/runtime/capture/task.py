@@ -15,10 +15,11 @@ from agentreach.protocol.errors import BadInput, ErrorCode
 from agentreach.protocol.failures import classify
 from agentreach.protocol.users import User, name_set
 from agentreach.runtime.assignment import Assignment, check_name
-from agentreach.runtime.capture.direct import Watcher, as_text
+from agentreach.runtime.capture.direct import Watcher
 from agentreach.runtime.capture.exchange import Exchange
 from agentreach.runtime.capture.guard import harmless
 from agentreach.runtime.capture.observer import Observer
+from agentreach.runtime.capture.returns import as_text
 from agentreach.runtime.capture.scope import current_place, inside
 from agentreach.tools.declaration import direct_calls
 from agentreach.tracing.inbox import InboxWriter
@@ -62,16 +63,15 @@ class CapturedTask(Observer):
     def __init__(self, destination: Destination, batch: str | None, **fields: Any) -> None:
         if batch is not None:
             check_name("a batch's name", batch)
-        super().__init__(Assignment([]).new_id())
+        super().__init__(Assignment([]).new_id(), destination.redactor.vault())
         self.output: Any = None
         """Set this if the task's answer is not the model's last text."""
         self._destination = destination
-        self._vault = destination.redactor.vault()
         self._batch = batch
         self._fields = fields
         self._time = time.time()
         self._announced = self._joined = False
-        self._early_runs: list[tuple[ToolRun, dict[str, Any]]] = []
+        self._early_runs: list[ToolRun] = []
         self._scores: dict[str, tuple[bool | None, float | None, str]] = {}
         self._score_round = 0
         self._scope: ExitStack | None = None
@@ -87,7 +87,7 @@ class CapturedTask(Observer):
             return
         with self._recording() as observed:
             verdict = None if passed is None else bool(passed)
-            self._scores[self._vault.text(name)] = (verdict, value and float(value), detail)
+            self._scores[self.vault.text(name)] = (verdict, value and float(value), detail)
             self._score_round += 1
             for scorer, score in self._scores.items():
                 observed.score(scorer, *score, round=self._score_round)
@@ -128,14 +128,12 @@ class CapturedTask(Observer):
             self._settle_batch(exchange.batch)
             super().began(exchange, thread)
 
-    def ran(self, run: ToolRun, facts: dict[str, Any]) -> None:
+    def ran(self, run: ToolRun) -> None:
         with self._lock:
-            # Field names give away values that the program may later show to the model as prose.
-            self._vault.text(run.result)
             if self._batch is None:
-                self._early_runs.append((run, facts))
+                self._early_runs.append(run)
             else:
-                super().ran(run, facts)
+                super().ran(run)
 
     def finish(self, error: BaseException | None = None, *, wait: bool = False) -> None:
         with harmless():
@@ -151,13 +149,13 @@ class CapturedTask(Observer):
     def _settle_batch(self, batch: str | None) -> str:
         self._batch = self._batch or batch or "live"
         while self._early_runs:
-            super().ran(*self._early_runs.pop(0))
+            super().ran(self._early_runs.pop(0))
         return self._batch
 
     @cached_property
     def _observed(self) -> ObservedTask:
         self._batch = self._batch or "live"
-        return ObservedTask(self.id, self._batch, self._vault, self._destination.prices)
+        return ObservedTask(self.id, self._batch, self.vault, self._destination.prices)
 
     def _emit(self, events: list[Any]) -> None:
         self._destination.recorder.write(*events)
@@ -194,11 +192,11 @@ class CapturedTask(Observer):
     ) -> tuple[ErrorCode, str] | None:
         if error is not None and not isinstance(error, Exception):
             return ErrorCode.ERR_CANCELLED, type(error).__name__
-        if self.model_error and (error or output is None):
-            return ErrorCode.ERR_MODEL_FAILED, self._vault.text(self.model_error)
+        if self._model_error and (error or output is None):
+            return ErrorCode.ERR_MODEL_FAILED, self.vault.text(self._model_error)
         if error is None:
             return None
-        return ErrorCode.ERR_EXECUTION_FAILED, self._vault.text(classify(error).message)
+        return ErrorCode.ERR_EXECUTION_FAILED, self.vault.text(classify(error).message)
 
 
 @atexit.register
