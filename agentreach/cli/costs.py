@@ -74,7 +74,7 @@ def what_if(
         float | None, typer.Option(help="The most to spend on the check.")
     ] = None,
 ) -> Any:
-    """Work out what a change would save."""
+    """Work out what a change would save. With none named, drop the unused fields."""
     forecast = ws.cost(batch).what_if(
         drop_fields=_fields_by_tool(drop_field or []), drop_tools=drop_tool or (), model=model
     )

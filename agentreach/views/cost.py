@@ -10,14 +10,23 @@ from agentreach.analysis.cost.report import Cost
 from agentreach.analysis.cost.tables import Table, tokens
 from agentreach.analysis.cost.what_if import WhatIf
 from agentreach.analysis.wording import counted, dollars
-from agentreach.views.html import Content, card, details, notice, remark, table, tag, tiles
+from agentreach.views.html import Content, card, details, notice, prose, remark, table, tag, tiles
+
+ROWS_OPEN = 12
+ROWS_IN_PAGE = 200
 
 
 def _body(rows: Table) -> Content:
-    header = list(rows.columns.values())
+    def listing(cells: list[list[str]]) -> Markup:
+        return table(list(rows.columns.values()), cells, text_columns=rows.text_columns)
+
+    cells = rows.cells(ROWS_IN_PAGE)
+    first, rest = cells[:ROWS_OPEN], cells[ROWS_OPEN:]
+    footnote = remark(rows.footnote(ROWS_IN_PAGE)) if rows.footnote(ROWS_IN_PAGE) else None
+    more = counted(len(rows) - ROWS_OPEN, "more row")
     return [
-        table(header, rows.cells, text_columns=rows.text_columns) if rows else None,
-        remark(rows.footnote) if rows.footnote else None,
+        listing(first) if first else None,
+        details(more, listing(rest), footnote) if rest else footnote,
     ]
 
 
@@ -31,7 +40,7 @@ def cost_html(cost: Cost) -> Markup:
     return card(
         f"Cost of {cost.selection}",
         tiles(*cost.figures),
-        notice(tag("div", note) for note in cost.notes) if cost.notes else None,
+        notice(tag("div", prose(note)) for note in cost.notes) if cost.notes else None,
         _body(cost.by("source")),
         spend if len(cost.spend) > 1 or not cost.sources else None,
         prices if cost.price_versions else None,
@@ -40,7 +49,7 @@ def cost_html(cost: Cost) -> Markup:
 
 def change_html(change: CostChange) -> Markup:
     *causes, total = change.cells
-    header = ["Cause", "Dollars" if change.unit == "usd" else "Tokens"]
+    header = ["Cause", f"In {change.unit_name}"]
     return card(
         change.title,
         notice(change.headline, tone="plain"),
@@ -54,7 +63,7 @@ def advice_html(advice: Advice) -> Markup:
         rows = [
             [_tip(tip), tokens(tip.tokens, advice.estimated), dollars(tip.cost_usd)] for tip in tips
         ]
-        return table(["Finding", "Tokens", "At stake"], rows)
+        return table(["Finding", "Tokens", "At\N{NO-BREAK SPACE}stake"], rows)
 
     first, rest = advice.tips[:TIPS_SHOWN], advice.tips[TIPS_SHOWN:]
     return card(
@@ -67,8 +76,9 @@ def advice_html(advice: Advice) -> Markup:
 
 def _tip(tip: Tip) -> Content:
     tasks = [[" ", tag("code", task_id)] for task_id in tip.task_ids[:3]]
-    return [tip.finding, tag("div.quiet", tip.remedy, [" See", tasks] if tasks else None)]
+    return [prose(tip.finding), tag("div.quiet", tip.remedy, [" Tasks:", tasks] if tasks else None)]
 
 
 def what_if_html(what_if: WhatIf) -> Markup:
-    return card(what_if.title, tiles(*what_if.figures), map(remark, what_if.notes))
+    changes = tag("ul", (tag("li", prose(change)) for change in what_if.changes))
+    return card(what_if.title, changes, tiles(*what_if.figures), map(remark, what_if.notes))

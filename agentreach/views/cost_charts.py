@@ -11,7 +11,6 @@ from agentreach.analysis.cost.tables import Table
 from agentreach.views import style
 
 MOST_BARS = 15
-MOST_TOOLS_IN_WATERFALL = 6
 
 
 def _bar_chart(title: str, x: str, names: Sequence[str], thickness: int = 26) -> go.Figure:
@@ -21,6 +20,7 @@ def _bar_chart(title: str, x: str, names: Sequence[str], thickness: int = 26) ->
         tickvals=list(range(len(names))),
         ticktext=[style.label(name, 44) for name in names],
         range=[len(names) - 0.5, -0.5],
+        ticklabelstandoff=6,
         showgrid=False,
         zeroline=False,
     )
@@ -83,20 +83,12 @@ def tool_chart(change: CostChange) -> go.Figure:
 
 
 def waterfall_chart(change: CostChange) -> go.Figure:
-    moves = [move for move in change.waterfall if move.amount]
-    minor = [move for move in moves if move.cause == "tool_result"][MOST_TOOLS_IN_WATERFALL:]
-    causes = [(move.name, move.amount) for move in moves if move not in minor[1:]]
-    if len(minor) > 1:
-        others = (f"{len(minor)} other tools' results", sum(move.amount for move in minor))
-        causes[causes.index((minor[0].name, minor[0].amount))] = others
+    causes = [(name, amount) for name, amount in change.causes if amount]
     names = [str(change.baseline.selection), *dict(causes), str(change.candidate.selection)]
     amounts = [amount for _, amount in causes]
     texts = [change.worded(amount, signed=True) for amount in amounts]
     texts = [change.worded(change.before), *texts, change.worded(change.after)]
-    unit = "Tokens, input and output" + (" (estimated)" if change.estimated else "")
-    chart = _bar_chart(
-        "Why the bill moved", "US dollars" if change.unit == "usd" else unit, names, 30
-    )
+    chart = _bar_chart("Why the bill moved", f"In {change.unit_name}", names, 30)
     chart.add_waterfall(
         orientation="h",
         measure=["absolute", *["relative"] * len(causes), "total"],
@@ -124,7 +116,7 @@ def table_chart(table: Table) -> go.Figure:
         chart = style.figure(table.title, x="Day that the task started (UTC)", y=unit)
         chart.add_bar(x=[row["day"] for row in days], y=[row[column] for row in days])
         return chart.update_xaxes(type="category", nticks=12)
-    names = [" ".join(cells[: table.text_columns]) for cells in table.cells[:MOST_BARS]]
+    names = [" ".join(cells[: table.text_columns]) for cells in table.cells(MOST_BARS)]
     chart = _bar_chart(table.title, unit, names)
     if not table:
         return style.explain_absence(chart, table.if_empty)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from agentreach.analysis.cost.caching import REMEDIES, find_misses
 from agentreach.analysis.cost.contexts import Sample, Thread
@@ -12,12 +12,9 @@ from agentreach.analysis.cost.selection import Selection
 from agentreach.analysis.cost.tables import tokens
 from agentreach.analysis.cost.totals import Entry
 from agentreach.analysis.result import Result
-from agentreach.analysis.wording import counted, dollars, number, percent
+from agentreach.analysis.wording import counted, dollars, listed, named, number, percent
 from agentreach.protocol.canonical import canonical_json
 from agentreach.tracing.store import Row, TraceStore
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 TIPS_SHOWN = 8
 OUTLIER_TIMES = 3
@@ -66,10 +63,8 @@ class Advice(Result, Sequence[Tip]):
     def to_json(self) -> list[Row]:
         return [asdict(tip) for tip in self.tips]
 
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return pd.DataFrame(self.to_json(), columns=list(Tip.__dataclass_fields__))
+    def _records(self) -> list[Row]:
+        return self.to_json()
 
     def __str__(self) -> str:
         lines = ["What to do"]
@@ -110,11 +105,6 @@ def _scaled(tip: Tip, scale: float) -> Tip:
     return replace(tip, finding=finding, tokens=round(tip.tokens * scale), cost_usd=cost)
 
 
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - EXAMPLES} more" if len(names) > EXAMPLES else ""
-    return ", ".join(names[:EXAMPLES]) + more
-
-
 def _field_tips(fields: list[Field]) -> Iterator[Tip]:
     unused = defaultdict(list)
     for found in outermost([found for found in fields if found.used is False]):
@@ -123,7 +113,7 @@ def _field_tips(fields: list[Field]) -> Iterator[Tip]:
         paths = [found.path for found in own]
         yield Tip(
             "unused_fields",
-            f"{tool} returns fields whose values the agent never repeated: {_listed(paths)}.",
+            f"{named(tool)} returns fields whose values the agent never repeated: {listed(paths)}.",
             "Leave them out of the result, if the decisions hold without them.",
             sum(found.input_tokens for found in own),
             sum(found.cost_usd or 0.0 for found in own),
@@ -133,8 +123,8 @@ def _field_tips(fields: list[Field]) -> Iterator[Tip]:
     for found in outermost([found for found in fields if _is_heavy_and_rarely_used(found)]):
         yield Tip(
             "heavy_field",
-            f"{found.path} is {percent(found.share)} of what {found.tool} returns, and was "
-            f"repeated from {found.used_in:,} of {counted(found.results, 'result')}.",
+            f"{named(found.path)} is {percent(found.share)} of what {named(found.tool)} returns, "
+            f"and was repeated from {found.used_in:,} of {counted(found.results, 'result')}.",
             "Return it only when the call asks for it.",
             found.input_tokens,
             found.cost_usd,
@@ -154,7 +144,7 @@ def _unused_tools(entries: list[Entry]) -> Iterator[Tip]:
         if entry.source == "tool_schema" and entry.tool not in called:
             yield Tip(
                 "unused_tool",
-                f"{entry.tool} is offered and never called.",
+                f"{named(entry.tool or '')} is offered and never called.",
                 "Offer it only to tasks that can need it.",
                 entry.input_tokens,
                 entry.known_cost_usd,
@@ -190,7 +180,7 @@ def _repeated_calls(sample: Sample) -> Iterator[Tip]:
         task_ids, all_tokens, costs = zip(*found, strict=True)
         yield Tip(
             "repeated_call",
-            f"{tool} was called again with equal arguments, for the same result, "
+            f"{named(tool)} was called again with equal arguments, for the same result, "
             f"{counted(len(found), 'time')} in {counted(len(set(task_ids)), 'task')}.",
             "Tell the model to use the result that it has, and what to do after an error.",
             sum(all_tokens),
@@ -242,7 +232,7 @@ def _outliers(store: TraceStore, selection: Selection) -> Iterator[Tip]:
             "outliers",
             f"{counted(found['tasks'], 'task')} cost at least {OUTLIER_TIMES} times the median "
             f"of {usual}.",
-            "Look in them for loops and very large results, and set a limit on steps or cost.",
+            "Look for loops and very large results, and set a limit on steps or cost.",
             round(found["tokens"]),
             found["cost"],
             task_ids=found["task_ids"],

@@ -30,7 +30,7 @@ REMEDIES = {
     ),
     "unused": (
         "an unchanged prefix is not read from it",
-        "Check that prompt caching is switched on for this provider.",
+        "Check that caching is on, and that a task's requests all reach the same cache.",
     ),
     "personal": (
         "the instructions differ from task to task",

@@ -1,11 +1,11 @@
 """Two ledgers side by side, and the waterfall between them."""
 
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentreach.analysis.cost.report import Cost, read_cost
 from agentreach.analysis.cost.selection import Selection
-from agentreach.analysis.cost.tables import aligned, tokens
+from agentreach.analysis.cost.tables import aligned
 from agentreach.analysis.cost.waterfall import Move, explain_difference
 from agentreach.analysis.result import Result
 from agentreach.analysis.wording import counted, dollars, percent
@@ -13,9 +13,7 @@ from agentreach.pricing import PriceList
 from agentreach.protocol.errors import BadInput
 from agentreach.tracing.store import Row, TraceStore
 
-if TYPE_CHECKING:
-    import pandas as pd
-
+MOST_TOOLS_NAMED = 6
 MOST_UNPRICED = 0.05
 """With more of a side's model calls unpriced than this, the waterfall is in tokens."""
 
@@ -62,9 +60,26 @@ class CostChange(Result):
         return self._draw("cost_charts.tool_chart")
 
     def worded(self, amount: float, signed: bool = False) -> str:
-        size = abs(amount)
-        text = dollars(size) if self.unit == "usd" else tokens(round(size), self.estimated)
+        text = dollars(abs(amount)) if self.unit == "usd" else f"{abs(amount):,.0f}"
         return ("-" if amount < 0 else "+" if signed and amount else "") + text
+
+    @property
+    def unit_name(self) -> str:
+        if self.unit == "usd":
+            return "US dollars"
+        return "estimated tokens" if self.estimated else "tokens"
+
+    @property
+    def causes(self) -> list[tuple[str, float]]:
+        """The waterfall by name, with the tools that moved least taken together."""
+        moves = [move for move in self.waterfall if move.amount or move.cause != "tool_result"]
+        minor = [move for move in moves if move.cause == "tool_result"][MOST_TOOLS_NAMED:]
+        causes = [(move.name, move.amount) for move in moves]
+        if len(minor) > 1:
+            first = moves.index(minor[0])
+            others = (f"{len(minor)} other tools' results", sum(move.amount for move in minor))
+            causes[first : first + len(minor)] = [others]
+        return causes
 
     @property
     def title(self) -> str:
@@ -72,7 +87,7 @@ class CostChange(Result):
 
     @property
     def headline(self) -> str:
-        unit = "" if self.unit == "usd" else " tokens"
+        unit = "" if self.unit == "usd" else f" {self.unit_name}"
         share = f", {percent(self.difference / self.before, signed=True)}" if self.before else ""
         text = f"{self.worded(self.before)} → {self.worded(self.after)}{unit}"
         text += f" ({self.worded(self.difference, signed=True)}{share})."
@@ -82,9 +97,8 @@ class CostChange(Result):
 
     @property
     def cells(self) -> list[list[str]]:
-        moves = [move for move in self.waterfall if move.amount or move.cause != "tool_result"]
-        lines = [[move.name, self.worded(move.amount, signed=True)] for move in moves]
-        return [*lines, ["difference", self.worded(self.difference, signed=True)]]
+        lines = [*self.causes, ("difference", self.difference)]
+        return [[name, self.worded(amount, signed=True)] for name, amount in lines]
 
     @property
     def notes(self) -> list[str]:
@@ -97,7 +111,7 @@ class CostChange(Result):
         elif self.baseline.cost_usd is None or self.candidate.cost_usd is None:
             notes.append(f"This leaves out {unpriced} of unknown cost.")
         if self.estimated:
-            notes.append("Tokens are estimates (~) where a model call reported no usage.")
+            notes.append("Where no usage was reported, tokens are estimated from the trace's text.")
         if self.baseline.synthetic or self.candidate.synthetic:
             notes.append("A synthetic stand-in answered, not a real model.")
         if self.matched_by == "nothing":
@@ -125,10 +139,8 @@ class CostChange(Result):
             "candidate": self.candidate.to_json(),
         }
 
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return pd.DataFrame(map(asdict, self.waterfall)).assign(unit=self.unit)
+    def _records(self) -> list[Row]:
+        return [asdict(move) | {"unit": self.unit} for move in self.waterfall]
 
     def __str__(self) -> str:
         return "\n".join([self.title, self.headline, "", aligned(self.cells), "", *self.notes])

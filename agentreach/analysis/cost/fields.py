@@ -7,20 +7,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentreach.analysis.cost.contexts import Sample, Thread
+from agentreach.analysis.cost.contexts import Sample
+from agentreach.analysis.cost.echoes import Phrase, echoes_of, last_said
 from agentreach.analysis.cost.totals import Entry
 from agentreach.protocol.tokens import estimate_tokens
-from agentreach.tracing.ledger.parts import MESSAGE_FRAME
+from agentreach.tracing.ledger.parts import MESSAGE_FRAME, lenient_json
 
 DEEPEST_FIELD = 8
 ANY_KEY = "*"
-PHRASE_WORDS = 3
 
-_WORD = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?|[\u3040-\u30ff\u3400-\u9fff]|[a-z]+|[^\W\d_]+")
 _ID = re.compile(r"\d.*\d")
-_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
-
-Phrase = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -57,7 +53,7 @@ def read_fields(sample: Sample, entries: list[Entry]) -> list[Field]:
     sums: defaultdict[tuple[str, str], dict[str, float]] = defaultdict(Counter)  # type: ignore[arg-type]
     parsed: dict[str, dict[str, _Content]] = {}
     for thread in sample.threads:
-        said = _last_said(thread)
+        said = last_said(thread.steps)
         for step, part in thread.results():
             if step["message_id"] not in parsed:
                 parsed[step["message_id"]] = _contents(step["text"])
@@ -118,7 +114,7 @@ def _contents(text: str) -> dict[str, _Content]:
         value = json.loads(text)
         wrapping = 1
         if isinstance(value, dict) and value.keys() >= {"status", "data", "error"}:
-            wrapping = estimate_tokens(_to_json(value | {"data": 0}))
+            wrapping = estimate_tokens(lenient_json(value | {"data": 0}))
             value = value["data"]
         if isinstance(value, str):
             # A tool that returns JSON as text.
@@ -134,7 +130,7 @@ def _visit(value: Any, within: list[_Content], path: str, found: dict[str, _Cont
     if isinstance(value, list):
         return 1 + sum(_visit(item, within, path, found) for item in value)
     if not isinstance(value, dict) or len(within) >= DEEPEST_FIELD:
-        written = _to_json(value)
+        written = lenient_json(value)
         _note(value if isinstance(value, str | bool | None) else written, within)
         return estimate_tokens(written.strip('"')) + 1
     tokens = 0
@@ -153,33 +149,7 @@ def _visit(value: Any, within: list[_Content], path: str, found: dict[str, _Cont
 def _note(value: str | bool | None, within: list[_Content]) -> None:
     if value is None or value == "":
         return
-    words = _words(value) if isinstance(value, str) else []
-    traceless = len("".join(words)) < 2
-    phrases = [] if traceless else list(_phrases(words, min(len(words), PHRASE_WORDS)))
+    phrases = echoes_of(value) if isinstance(value, str) else []
     for content in within:
-        content.traceless |= traceless
+        content.traceless |= not phrases
         content.phrases.update(phrases)
-
-
-def _last_said(thread: Thread) -> dict[Phrase, int]:
-    """The last position at which the agent wrote each short run of words."""
-    said: dict[Phrase, int] = {}
-    for position, step in thread.steps.items():
-        if step["role"] == "assistant" and not step.get("copied"):
-            arguments = [call.get("args") for call in step.get("tool_calls", ())]
-            words = _words(f"{step['text']} {_to_json(arguments)}".replace("\\n", " "))
-            for length in range(1, PHRASE_WORDS + 1):
-                said.update(dict.fromkeys(_phrases(words, length), position))
-    return said
-
-
-def _words(text: str) -> list[str]:
-    """Lower case, with one spelling for a number: 1,200.50 is 1200.5."""
-    return [
-        word.replace(",", "").rstrip("0").rstrip(".") if "." in word else word.replace(",", "")
-        for word in _WORD.findall(text.lower())
-    ]
-
-
-def _phrases(words: list[str], length: int) -> Iterator[Phrase]:
-    return zip(*(words[start:] for start in range(length)), strict=False)

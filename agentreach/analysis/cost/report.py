@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentreach.analysis.cost import totals
 from agentreach.analysis.cost.advice import Advice, advise
@@ -20,9 +20,6 @@ from agentreach.protocol.documents import suggest
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.messages import Usage
 from agentreach.tracing.store import Row, TraceStore
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _AMOUNTS = {"input_tokens": "Input tokens", "output_tokens": "Output tokens", "cost_usd": "Cost"}
 _COUNTS = {"tasks": "Tasks", "model_calls": "Model calls"}
@@ -140,11 +137,14 @@ class Cost(Result):
         drop_tools: Sequence[str] = (),
         model: str | None = None,
     ) -> WhatIf:
-        """The saving from leaving fields out of results, not offering tools, or another model."""
+        """The saving from leaving fields out of results, not offering tools, or another model.
+
+        With nothing named, it drops the fields that the advice finds unused.
+        """
         paths = {tool: _as_list(own) for tool, own in (drop_fields or {}).items() if own}
         tools = _as_list(drop_tools)
         if not (paths or tools or model):
-            raise BadInput("name fields to drop, tools to drop or a model to use")
+            paths = {t.tool or "": t.fields for t in self.advice.tips if t.kind == "unused_fields"}
         dropped: list[Field | Entry] = [*find_schemas(tools, self.sources)]
         dropped += find_fields(paths, self.fields) if paths else []
         less = Usage(
@@ -180,7 +180,8 @@ class Cost(Result):
     @property
     def _estimate_notes(self) -> list[str]:
         calls = f"{self.estimated_calls:,} of {counted(self.model_calls, 'model call')}"
-        return [f"~ marks estimates: {calls} reported no usage."] if self.estimated else []
+        note = f"~ marks estimates from the text in the trace: {calls} reported no usage."
+        return [note] if self.estimated else []
 
     @property
     def notes(self) -> list[str]:
@@ -200,6 +201,12 @@ class Cost(Result):
                 "Unattributed tokens were billed but are not in the trace: often the instructions "
                 "and tool schemas, or reasoning."
             )
+        if (
+            self.cached_input_tokens is None
+            and "recorded" in self.price_versions
+            and any(e.cached_input_tokens for e in self.sources)
+        ):
+            notes.append("Recorded costs below the list price are read as cache hits.")
         notes += [
             f"Reused answers would have cost {dollars(row['notional_cost_usd'])}."
             for row in self.spend
@@ -227,13 +234,11 @@ class Cost(Result):
             "batch": self.selection.batch,
             "selection": self.selection.to_json(),
             **{name: getattr(self, name) for name in _TOTALS},
-            "sources": [asdict(entry) for entry in self.sources],
+            "sources": self._records(),
         }
 
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return pd.DataFrame(map(asdict, self.sources), columns=list(Entry.__dataclass_fields__))
+    def _records(self) -> list[Row]:
+        return [asdict(entry) for entry in self.sources]
 
     def __str__(self) -> str:
         head = [f"Cost of {self.selection}"]
@@ -272,7 +277,11 @@ def read_cost(store: TraceStore, prices: PriceList, selection: Selection) -> Cos
         spend = totals.read_spend(store, selection)
         if not (figures["tasks"] or spend):
             raise BadInput(f"no task in {store.folder} matches: {selection}")
-        if spend and not figures["model_calls"]:
+        if not figures["model_calls"] and {row["kind"] for row in spend} & {
+            "reused",
+            "shadow",
+            "replay",
+        }:
             figures.update(cost_usd=0.0, known_cost_usd=0.0)
         sources = totals.read_entries(store, selection)
     return Cost(selection, **figures, sources=sources, spend=spend, _store=store, _prices=prices)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 from rich.cells import cell_len
 
@@ -10,10 +10,7 @@ from agentreach.analysis.result import Result
 from agentreach.analysis.wording import UNKNOWN, dollars, number, percent, shortened
 from agentreach.tracing.store import Row
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-ROWS_SHOWN = 25
+ROWS_PRINTED = 31
 
 
 def tokens(count: float | None, estimated: bool) -> str:
@@ -80,24 +77,23 @@ class Table(Result, Sequence[Row]):
     def to_json(self) -> list[Row]:
         return self.rows
 
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return pd.DataFrame(self.rows, columns=None if self.rows else list(self.columns))
+    def _records(self) -> list[Row]:
+        return self.rows
 
     def chart(self) -> Any:
         return self._draw("cost_charts.table_chart")
 
-    @property
-    def cells(self) -> list[list[str]]:
-        return [[cell(row, column) for column in self.columns] for row in self.rows[:ROWS_SHOWN]]
+    def cells(self, most: int) -> list[list[str]]:
+        return [[cell(row, column) for column in self.columns] for row in self.rows[:most]]
 
-    @property
-    def footnote(self) -> str:
-        if len(self.rows) > ROWS_SHOWN:
-            return f"The first {ROWS_SHOWN} of {len(self.rows):,} rows."
+    def footnote(self, most: int) -> str:
+        if len(self.rows) > most:
+            return (
+                f"The first {most} of {len(self.rows):,} rows; JSON and to_frame() have them all."
+            )
         return "" if self.rows else self.if_empty
 
     def __str__(self) -> str:
-        body = self.rows and aligned([list(self.columns.values()), *self.cells], self.text_columns)
-        return "\n".join(filter(None, [self.title, body or "", self.footnote]))
+        lines = [list(self.columns.values()), *self.cells(ROWS_PRINTED)]
+        body = aligned(lines, self.text_columns) if self.rows else ""
+        return "\n".join(filter(None, [self.title, body, self.footnote(ROWS_PRINTED)]))

@@ -167,10 +167,18 @@ def read_spend(store: TraceStore, selection: Selection) -> list[Row]:
         FROM all_bills GROUP BY kind, counted
         UNION ALL BY NAME
         SELECT
-            'retry' AS kind, false AS counted, count(DISTINCT task_id) AS tasks,
-            sum(retries) AS model_calls, sum(retried_tokens) AS input_tokens,
-            sum(retries) AS unpriced_calls, true AS estimated
-        FROM all_bills WHERE retries > 0 AND NOT reused HAVING count(*) > 0""",
+            'retry' AS kind, false AS counted, count(*) AS tasks, sum(retries) AS model_calls,
+            sum(tokens) AS input_tokens, sum(retries) AS unpriced_calls, true AS estimated
+        FROM (
+            SELECT task_id, max(retries) AS retries, max(tokens) AS tokens FROM (
+                SELECT task_id, sum(retries) AS retries, sum(retried_tokens) AS tokens
+                FROM all_bills WHERE retries > 0 AND NOT reused GROUP BY task_id
+                -- Attempts that never got an answer left only notes.
+                UNION ALL SELECT task_id, count(*), NULL
+                FROM notes SEMI JOIN chosen_tasks USING (task_id)
+                WHERE topic = 'retry' AND json_exists(facts, 'model') GROUP BY task_id
+            ) GROUP BY task_id
+        ) HAVING count(*) > 0""",
     )
     for row in rows:
         # An answer that was taken from an earlier task was paid for there.

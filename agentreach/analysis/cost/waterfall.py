@@ -121,7 +121,7 @@ def _read_side(
         "GROUP BY source, tool",
         **bound,
     ):
-        cause = _CAUSE_OF_SOURCE.get(row["source"], row["source"])
+        cause = _CAUSE_OF_SOURCE.get(row["source"]) or row["source"]
         inputs[cause, row["tool"] if cause == "tool_result" else None] += row["n"]
     return _Side(figures, inputs)
 
@@ -151,7 +151,11 @@ def _like_for_like(a: _Side, b: _Side, usd: bool) -> list[Move]:
         return moves
     hits = b.per("cached_input_tokens") - a.per("cached_input_tokens")
     writes = b.per("cache_write_tokens") - a.per("cache_write_tokens")
-    cache = hits * a.per("if_all_read_usd") + writes * a.per("if_all_written_usd")
+    # When the cache's discount changed as well, half of the joint effect is the price's.
+    cache = (
+        sum(hits * s.per("if_all_read_usd") + writes * s.per("if_all_written_usd") for s in (a, b))
+        / 2
+    )
     moves.append(Move("cache", None, cache * b.figures["input_tokens"]))
     price = b.total(usd) - a.total(usd) - sum(move.amount for move in moves)
     return [Move("price", None, price), *moves]

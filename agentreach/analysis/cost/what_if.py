@@ -2,22 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentreach.analysis.cost.fields import Field, outermost
 from agentreach.analysis.cost.selection import Selection
 from agentreach.analysis.cost.tables import tokens
 from agentreach.analysis.cost.totals import Entry
 from agentreach.analysis.result import Result
-from agentreach.analysis.wording import dollars, percent
+from agentreach.analysis.wording import dollars, listed, named, percent
 from agentreach.pricing import PriceList
 from agentreach.protocol.documents import suggest
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.messages import Usage
 from agentreach.tracing.store import TraceStore
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _USAGE = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_tokens")
 _USAGE_SUMS = ", ".join(f"coalesce(sum({name}), 0) AS {name}" for name in _USAGE)
@@ -49,6 +46,8 @@ class WhatIf(Result):
 
     @property
     def notes(self) -> list[str]:
+        if not self.changes:
+            return ["No field stands out as unused. Name fields or tools to drop, or a model."]
         unchecked = "This assumes that the decisions hold, which decision replay can check."
         return [*self.assumptions, str(self.replay or unchecked)]
 
@@ -56,6 +55,8 @@ class WhatIf(Result):
         """The batch to ask again, and the options of a decision replay that makes these changes."""
         if self.selection.batch is None:
             raise BadInput("decision replay needs a batch; work out the what-if for one")
+        if not self.changes:
+            raise BadInput("the what-if changes nothing, so there is nothing to check")
         if self.drop_tools and not options.get("agent"):
             raise BadInput("to check dropping tools, name an agent that lacks them")
         given = {name: value for name, value in options.items() if value is not None}
@@ -66,10 +67,13 @@ class WhatIf(Result):
 
     @property
     def title(self) -> str:
-        changes = [f"{tool} without {', '.join(paths)}" for tool, paths in self.drop_fields.items()]
-        changes += [f"{tool} not offered" for tool in self.drop_tools]
-        changes += [f"model {self.model}"] if self.model else []
-        return f"What if, in {self.selection}: {'; '.join(changes)}"
+        return f"What if, in {self.selection}"
+
+    @property
+    def changes(self) -> list[str]:
+        changes = [f"{named(tool)} without {listed(own)}" for tool, own in self.drop_fields.items()]
+        changes += [f"{listed(self.drop_tools)} not offered"] if self.drop_tools else []
+        return changes + ([f"the model {named(self.model)}"] if self.model else [])
 
     @property
     def figures(self) -> list[tuple[str, str, str]]:
@@ -89,18 +93,20 @@ class WhatIf(Result):
         replay = self.replay and self.replay.to_json()
         return vars(self) | {"selection": self.selection.to_json(), "replay": replay}
 
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
+    def _records(self) -> list[dict[str, Any]]:
         after = self.input_tokens - self.saved_input_tokens
-        rows = [(self.input_tokens, self.cost_usd), (after, self.new_cost_usd)]
-        return pd.DataFrame(rows, index=["now", "what if"], columns=["input_tokens", "cost_usd"])
+        return [
+            {"scenario": "as it ran", "input_tokens": self.input_tokens, "cost_usd": self.cost_usd},
+            {"scenario": "what if", "input_tokens": after, "cost_usd": self.new_cost_usd},
+        ]
 
     def __str__(self) -> str:
         lines = [
             f"{name}: {value}" + (remark and f" ({remark})") for name, value, remark in self.figures
         ]
-        return "\n".join([self.title, *lines, *self.notes])
+        return "\n".join(
+            [self.title, *(f"- {change}" for change in self.changes), *lines, *self.notes]
+        )
 
 
 def find_fields(wanted: Mapping[str, Sequence[str]], fields: list[Field]) -> list[Field]:

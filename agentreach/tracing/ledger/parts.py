@@ -1,11 +1,11 @@
 """The parts that a message consists of, and a line of them that can be charged by prefix."""
 
+import json
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from agentreach.protocol.canonical import dump_json
 from agentreach.protocol.tokens import estimate_tokens
 
 Source = Literal[
@@ -16,6 +16,9 @@ MESSAGE_FRAME = 4
 """Tokens that a provider wraps around each message."""
 CALL_FRAME = 8
 IMAGE_TOKENS = 800
+LARGEST_FIGURE = 10**9
+
+lenient_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 _SOURCE_OF_ROLE: dict[str, Source] = {
     "system": "instructions",
@@ -40,16 +43,16 @@ class Step(NamedTuple):
     purpose: str | None
     reused: bool | None
     model: str | None
-    attempts: int | None
+    price_version: str | None
     instructions_hash: str | None
     tools_hash: str | None
+    attempts: int | None
     input_tokens: int | None
     cached_input_tokens: int | None
     cache_write_tokens: int | None
     output_tokens: int | None
     reasoning_tokens: int | None
     cost_usd: float | None
-    price_version: str | None
     input_price: float | None
     cached_input_price: float | None
     cache_write_price: float | None
@@ -57,7 +60,23 @@ class Step(NamedTuple):
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> "Step":
-        return cls._make(map(row.get, cls._fields))
+        return cls.read([row.get(name) for name in cls._fields])
+
+    @classmethod
+    def read(cls, values: list[Any]) -> "Step":
+        """What cannot be true becomes unknown, since one odd event must not stop a load."""
+        if (calls := values[0]) is not None:
+            listed = calls if isinstance(calls, list) else ()
+            values[0] = [
+                c for c in listed if isinstance(c, dict) and isinstance(c.get("name"), str)
+            ]
+        for index in _FIGURES:
+            if values[index] and not 0 < values[index] < LARGEST_FIGURE:
+                values[index] = None
+        return cls._make(values)
+
+
+_FIGURES = range(Step._fields.index("attempts"), len(Step._fields))
 
 
 @dataclass(slots=True)
@@ -116,7 +135,7 @@ def visible_parts(step: Step) -> list[Part]:
         tool = step.tool if source == "tool_result" else None
         parts.append(Part(source, tool, step.position, tokens))
     for call in step.tool_calls or ():
-        written = f"{call['name']}{call.get('broken_args') or dump_json(call.get('args'))}"
+        written = f"{call['name']}{call.get('broken_args') or lenient_json(call.get('args'))}"
         tokens = estimate_tokens(written) + CALL_FRAME
         parts.append(Part("tool_call", call["name"], step.position, tokens))
     return parts

@@ -65,8 +65,15 @@ def _read_threads(db: Connection, touched: str) -> Iterator[tuple[Task, list[Ste
     rows = (row for some in iter(lambda: result.fetchmany(STEPS_AT_A_TIME), []) for row in some)
     for (task_id, _), thread in groupby(rows, itemgetter(0, 1)):
         if task_id in started:
-            steps = [Step._make((row[2] and json.loads(row[2]), *row[3:])) for row in thread]
+            steps = [Step.read([row[2] and _parse(row[2]), *row[3:]]) for row in thread]
             yield started[task_id], steps
+
+
+def _parse(tool_calls: str) -> Any:
+    try:
+        return json.loads(tool_calls)
+    except (ValueError, RecursionError):
+        return None
 
 
 def _group_decisions(steps: list[Step]) -> dict[tuple[Any, ...], set[int]]:

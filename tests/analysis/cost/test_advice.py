@@ -5,6 +5,7 @@ from pytest import approx
 
 import agentreach as ar
 from agentreach.analysis.cost import contexts
+from agentreach.analysis.cost.echoes import echoes_of, last_said
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.tokens import estimate_tokens
 
@@ -43,6 +44,25 @@ def test_fields_are_weighed_and_traced_into_later_replies_and_calls(ws, talk, wr
     assert tips(ws, "unused_fields")[0].fields == ["items.blurb", "parcels"]
 
 
+@pytest.mark.parametrize(
+    ("value", "reply", "used"),
+    [
+        ("18:30:00", "It leaves at 6:30 PM.", True),
+        ("2026-05-07T09:00:00", "You booked it on May 7th.", True),
+        ("2026-05-07", "5月7日送达", True),
+        ("basic_economy", "It is Basic Economy.", True),
+        ("Zürich", "It flies to ZÜRICH.", True),
+        ("18:30:00", "It leaves at 7:30 PM.", False),
+        (1042, "Order 10420.", False),
+        (2, "Nothing.", None),
+    ],
+)
+def test_a_value_is_recognised_as_people_write_it(value, reply, used):
+    said = last_said({1: {"role": "assistant", "text": reply}})
+    echoes = echoes_of(str(value))
+    assert (any(phrase in said for phrase in echoes) if echoes else None) is used
+
+
 def test_advice_is_ranked_by_money_and_names_tools_never_called(ws, talk, sources):
     order(talk)
     advice = ws.cost("b").advice
@@ -59,6 +79,7 @@ def test_dropping_a_field_saves_what_a_run_without_it_saves(ws, talk):
     real = -ws.cost_change("b", "lean").difference
     forecast = ws.cost("b").what_if(drop_fields={"look": ["items.blurb"]})
     assert forecast.saved_usd == approx(real, rel=0.08)
+    assert ws.cost("b").what_if().drop_fields == {"look": ["items.blurb", "parcels"]}
     nested = ws.cost("b").what_if(drop_fields={"look": ["items", "items.blurb"]})
     assert nested.saved_usd == ws.cost("b").what_if(drop_fields={"look": "items"}).saved_usd
 
@@ -107,7 +128,6 @@ def test_a_what_if_that_cannot_be_worked_out_says_why(ws, talk):
         ({"drop_fields": {"lok": ["items"]}}, "did you mean 'look'"),
         ({"drop_tools": ["look"]}, "was called"),
         ({"model": "unheard-of"}, "no price"),
-        ({}, "name fields"),
     ]:
         with pytest.raises(BadInput, match=message):
             ws.cost("b").what_if(**change)

@@ -1,3 +1,4 @@
+import json
 import random
 from collections import Counter
 
@@ -7,6 +8,7 @@ from pytest import approx
 
 from agentreach.analysis.cost.contexts import context_tokens
 from agentreach.protocol.errors import BadInput
+from agentreach.protocol.messages import Message, Reply
 from agentreach.tracing.reading import read_batch, read_task
 
 
@@ -169,6 +171,16 @@ def test_each_kind_of_spend_stands_apart_from_live_spend(ws, talk):
     assert (cost.cost_usd, ws.cost("shadow").cost_usd) == (3, 8)
 
 
+def test_retries_that_never_got_an_answer_are_visible_and_not_free(ws, talk):
+    task = talk().user()
+    for number, facts in enumerate([{"model": "mine"}, {"model": "mine"}, {"tool": "look"}]):
+        note = {"kind": "note", "task_id": task.id, "batch": "b", "note_id": str(number)}
+        ws.recorder.write(note | {"topic": "retry", "facts": facts})
+    cost = ws.cost("b")
+    assert [(row["kind"], row["model_calls"]) for row in cost.spend] == [("retry", 2)]
+    assert cost.cost_usd is None and "$0" not in str(cost.statement(["tool", "day"]))
+
+
 def test_breakdowns_and_filters_agree(ws, talk):
     talk(user_id="ann", tags=["x", "y"]).user().decide(10, 1, cost=1.0)
     late = talk(user_id="bo", tags=["x"], time=1_767_225_600 + 86_400)
@@ -219,6 +231,25 @@ def test_the_ledger_does_not_grow_with_turns_or_tools_offered(ws, talk):
         task.decide(5000 + 214 * turn, 10, calls=["tool0"]).result()
     assert ws.traces.rows("SELECT count(*) AS n FROM ledger") == [{"n": 5}]
     assert ws.cost("b").by("tool")[0]["result_tokens"] == 200 * 299 * 300 // 2
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        '"input_tokens":-1,"output_tokens":-1,"cached_input_tokens":-5',
+        '"input_tokens":4000000000000000000,"attempts":4000000000',
+        '"cost_usd":NaN,"input_tokens":10,"output_tokens":1',
+        '"tool_calls":[7,{"args":{}},{"name":"look","args":{"x":1e999}}]',
+        '"tool_calls":"look"',
+    ],
+)
+def test_an_impossible_figure_is_unknown_and_stops_no_load(ws, talk, odd):
+    task = talk().user()
+    step = task.thread.decision(Reply(Message("assistant", "Hi")), task.preamble, None)
+    ws.recorder.write_lines(f"{json.dumps(step)[:-1]},{odd}}}\n")
+    cost = ws.cost("b")
+    assert (cost.model_calls, cost.cost_usd) == (1, None)
+    assert 0 < cost.input_tokens < 20
 
 
 def erratic_task(talk, chance):

@@ -2,6 +2,9 @@ import pytest
 from pytest import approx
 
 import agentreach as ar
+from agentreach.tracing.ledger.charges import charge_thread
+from agentreach.tracing.ledger.parts import Step
+from agentreach.tracing.reading import read_batch
 
 FILES = (
     "airline50_gpt-4o",
@@ -30,6 +33,16 @@ def public(shared, tmp_path_factory):
 def test_tokens_carried_agree_with_a_tokenizer(public, batch, tool, tokens):
     carried = {row["tool"]: row["result_tokens"] for row in public.cost(batch).by("tool")}
     assert carried[tool] == approx(tokens, rel=0.08)
+
+
+@pytest.mark.parametrize(("batch", "tool", "tokens"), O200K_COUNTS)
+def test_so_do_estimates_when_the_usage_is_taken_away(public, batch, tool, tokens):
+    carried = 0
+    for trace in read_batch(public.traces, batch):
+        steps = [Step.of(step)._replace(input_tokens=None) for step in trace.steps]
+        parts, _ = charge_thread(steps, {}, range(len(steps)))
+        carried += sum(p.charged for p in parts if (p.source, p.tool) == ("tool_result", tool))
+    assert carried == approx(tokens, rel=0.08)
 
 
 def test_results_are_a_small_share_counted_once_and_a_fifth_as_billed(public):
