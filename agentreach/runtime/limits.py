@@ -64,13 +64,13 @@ class Meter:
 class SpendingCap:
     """Shared by the tasks of one replay. Each call reserves its likely cost before it is sent."""
 
-    def __init__(self, most_usd: float, spent_usd: float = 0.0) -> None:
+    def __init__(self, most_usd: float, spent_usd: float, dearest_call: float | None) -> None:
         self.most_usd = most_usd
         self.spent_usd = spent_usd
         self.reached = False
         self._reserved = 0.0
         self._calls = 0
-        self._dearest: float | None = None
+        self._dearest = dearest_call
         self._changed = asyncio.Condition()
 
     @asynccontextmanager

@@ -9,6 +9,7 @@ from types import CodeType
 from typing import Any
 
 from agentreach.protocol.canonical import digest
+from agentreach.protocol.messages import ToolCall
 
 
 def code_version(functions: Iterable[Callable[..., Any]]) -> str:
@@ -25,13 +26,17 @@ def _version(function: Callable[..., Any], depth: int = 0) -> str:
     for cell in getattr(function, "__closure__", None) or ():
         with suppress(ValueError):
             captured.append(cell.cell_contents)
-    parts = [_file_version(code.co_filename), _code_text(code)]
-    for value in captured:
-        if isinstance(value, str | int | float):
-            parts.append(repr(value))
-        elif inspect.isfunction(value) and depth < 3:
-            parts.append(_version(value, depth + 1))
+    parts = [_file_version(code.co_filename), _code_text(code), _constant(tuple(captured), depth)]
     return digest("\n".join(parts))
+
+
+def _constant(value: Any, depth: int) -> str:
+    """Lists, dicts and other objects are left out: they are usually state, not behaviour."""
+    if isinstance(value, str | int | float | ToolCall):
+        return repr(value)
+    if isinstance(value, tuple):
+        return str([_constant(item, depth) for item in value])
+    return _version(value, depth + 1) if inspect.isfunction(value) and depth < 3 else ""
 
 
 def _code_text(code: CodeType) -> str:
