@@ -32,10 +32,6 @@ _STOPS: dict[str, StopReason] = {
     "model_length": "length",
     "content_filter": "refusal",
     "safety": "refusal",
-    "error": "error",
-    "abort": "error",
-    "aborted": "error",
-    "insufficient_system_resource": "error",
 }
 
 
@@ -103,7 +99,7 @@ def read_reply(body: Wire) -> Reply:
 
 def read_stop(finish_reason: Any) -> StopReason | None:
     reason = str(finish_reason or "").lower()
-    if "malformed" in reason:
+    if "malformed" in reason or reason in parts.ABORTS:
         return "error"
     return _STOPS.get(reason.partition(":")[0], "stop") if reason else None
 

@@ -15,6 +15,10 @@ _ROLES: dict[str, Role] = {
     "tool": "tool",
     "function": "tool",
 }
+
+ABORTS = ("error", "abort", "aborted", "insufficient_system_resource")
+"""The finish reasons with which a server gives up, through no choice of the model's."""
+
 _IMAGES = ("image", "image_url", "input_image")
 _ATTACHMENTS = ("file", "input_file", "input_audio", "document", "container_upload")
 _REASONING = ("thinking", "redacted_thinking", "reasoning")
@@ -131,5 +135,9 @@ def settle_stop(stop: StopReason | None, message: Message) -> StopReason | None:
 
 def error_in(body: Wire) -> Any:
     """The failure that a reply reports despite its status of 200, if any."""
-    choices = as_objects(body.get("choices"), "the choices")
-    return body.get("error") or (choices[0].get("error") if choices else None)
+    choice: Wire = next(iter(as_objects(body.get("choices"), "the choices")), {})
+    reason = choice.get("finish_reason")
+    aborted = (
+        {"code": 503, "message": f"the reply ended with {reason}"} if reason in ABORTS else None
+    )
+    return body.get("error") or choice.get("error") or aborted

@@ -21,6 +21,7 @@ from agentreach.runtime.capture.exchange import Exchange
 from agentreach.runtime.capture.observer import Observer
 from agentreach.runtime.capture.returns import as_text, revived
 from agentreach.runtime.capture.scope import inside
+from agentreach.runtime.capture.task import REQUEST_GIVEN
 from agentreach.runtime.limits import Limits
 from agentreach.runtime.run import Run, step_id
 from agentreach.runtime.versions import code_version
@@ -94,7 +95,9 @@ class FunctionAgent:
                 "side_effect_free=True)."
             )
         self._require_history(run.turns)
-        return {"code_version": self.code_version} | ({"model": self.model} if self.model else {})
+        attributes = {REQUEST_GIVEN: True} if len(run.turns) == 1 else {}
+        described = {"code_version": self.code_version, "attributes": attributes}
+        return described | ({"model": self.model} if self.model else {})
 
     async def execute(self, run: Run) -> Any:
         execution = _Execution(self, run)

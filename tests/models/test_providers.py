@@ -121,6 +121,32 @@ def test_reasoning_goes_back_as_the_provider_accepted_it(server, shared, name, a
         assert with_reasoning == server.requests[0].body
 
 
+def test_reasoning_survives_a_wait_a_resume_and_a_replay(ws, server, shared, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
+    name = "pydantic-ai/anthropic-messages/test_anthropic_tool_with_thinking.json"
+    first, second = interactions(shared, name)
+    country = ar.tool(effect="read", name="get_user_country", needs_approval=True)(lambda: "Mexico")
+    agent = ar.Agent("guide", "anthropic:claude-sonnet-4-0", tools=[country])
+    server.play(recorded(first), recorded(second))
+    task = ws.run(agent, "What is the largest city in my country?")
+    later = ar.Workspace(ws.path)
+    later.approvals.approve(later.approvals.pending()[0].id, by=ar.User("lead"))
+    assert later.resume(agent, task.id).status == "done"
+    assert server.requests[1].body["messages"][1] == second["request"]["body"]["messages"][1]
+    server.play(recorded(second), recorded(second))
+    later.replay_decisions("live", batch="again", progress=False)
+    assert first["response"]["body"]["content"][0]["signature"] in str(server.requests)
+
+
+def test_the_engine_alone_retries(tmp_path, server):
+    (tmp_path / "agentreach.yaml").write_text("retries: {waits: [0, 0, 0]}")
+    server.play(*[Answer({}, 500)] * 12)
+    task = ar.Workspace(tmp_path).run(
+        ar.Agent("a", OpenAIChatModel("m", base_url=server.url)), "Hi"
+    )
+    assert (task.error_code, len(server.requests)) == ("ERR_MODEL_FAILED", 4)
+
+
 def test_a_streamed_signature_is_put_together(server, shared):
     name = "openllmetry/anthropic-messages/test_async_anthropic_thinking_streaming_legacy.json"
     (interaction,) = interactions(shared, name)
@@ -160,6 +186,7 @@ def failed_response(code):
         ("chat", {"error": {"code": 429, "message": "Oh"}}, "RATE_LIMITED", True),
         ("chat", {"error": {"code": 400, "message": "Oh"}}, "EXECUTION_FAILED", False),
         ("chat", {"choices": [{"error": {"code": 502}}]}, "DOWNSTREAM_FAILED", True),
+        ("chat", completion("H", finish="insufficient_system_resource"), "DOWNSTREAM_FAILED", True),
         ("chat", {"choices": []}, "EXECUTION_FAILED", False),
         ("chat", events(chunk(content="H"), {"error": {"code": 503}}), "DOWNSTREAM_FAILED", True),
         ("chat", events({"error": {"code": "context_length_exceeded"}}), "EXECUTION_FAILED", False),

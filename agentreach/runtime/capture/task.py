@@ -26,6 +26,8 @@ from agentreach.tracing.inbox import InboxWriter
 from agentreach.tracing.observed import ObservedTask, ToolRun
 
 SOURCE = "capture"
+REQUEST_GIVEN = "request_given"
+"""An attribute: the request is what the program was asked, which it may reword for its model."""
 
 _unfinished: set["CapturedTask"] = set()
 
@@ -49,11 +51,12 @@ def task_fields(
 ) -> dict[str, Any]:
     """The fields of the task's start. A host's ids are often numbers or UUIDs, so all are taken."""
     roles = {"roles": sorted(user.roles)} if isinstance(user, User) and user.roles else {}
+    given = {} if request is None else {REQUEST_GIVEN: True}
     names = {"case_id": case_id, "user_id": getattr(user, "id", user), "agent": agent}
     return {name: str(value) for name, value in names.items() if value is not None} | {
         "request": None if request is None else as_text(request),
         "tags": sorted(map(str, name_set(tags))) or None,
-        "attributes": {**(attributes or {}), **roles} or None,
+        "attributes": {**(attributes or {}), **roles, **given} or None,
     }
 
 
