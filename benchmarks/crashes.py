@@ -29,9 +29,7 @@ from agentreach.process.loading import load_object
 
 # Workers are forked from a process that has the imports done, so a kill costs milliseconds.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(
-    ["benchmarks.crashes", "agentreach.workspace", "agentreach.runtime.loop"]
-)
+PROCESSES.set_forkserver_preload(["benchmarks.warm_worker"])
 KILLS_A_TASK = 4
 OPERATOR = ar.User("operator")
 

@@ -75,7 +75,7 @@ def case_jobs(
     return [
         Job(
             case.id,
-            digest(repr(case)),
+            digest(case.model_dump_json(fallback=str)),
             model,
             partial(_context_tokens, case, fixed),
             partial(prepare, case),

@@ -7,15 +7,14 @@ from functools import lru_cache
 Span = tuple[int, int, str]
 """Start, end and kind."""
 
-# The prefilter's view of a text: lower case, every digit a 0, and no separators.
+# Characters that stand for ASCII ones, such as full-width digits.
 _FULL_WIDTH = {0xFF10 + n: str(n) for n in range(10)} | {0xFF0B: "+", 0xFF0D: "-", 0xFF20: "@"}
 _LOOK_ALIKES = _FULL_WIDTH | dict.fromkeys([0xA0, 0x2009, 0x202F, 0x3000], " ")
 _LOOK_ALIKES |= dict.fromkeys(range(0x2010, 0x2016), "-") | {0xFF08: "(", 0xFF09: ")"}
 _HAS_LOOK_ALIKE = re.compile(f"[{''.join(map(chr, _LOOK_ALIKES))}]")
-_FOLD = bytes.maketrans(
-    b"123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ", b"000000000abcdefghijklmnopqrstuvwxyz"
-)
-_SEPARATORS = b" ().-"
+_FOLD = bytes.maketrans(b"123456789", b"000000000")
+_UNREMARKABLE = b"abcdefghijklmnopqrstuvwxyz ,.\n"
+_SHORTEST_VALUE = 6
 
 # `\b` would miss a number that touches Chinese text, so the edges are spelt out.
 _START, _END = r"(?<![A-Za-z0-9])", r"(?![A-Za-z0-9])"
@@ -24,6 +23,7 @@ _EMAIL = re.compile(
     r"(?<![A-Za-z0-9._%+\-À-ɏ])[A-Za-z0-9._%+\-À-ɏ][A-Za-z0-9._%+'\-À-ɏ]{0,127}+(?:@|%40)"
     r"(?:[A-Za-z0-9\-À-ɏ]{1,63}+\.){1,8}[A-Za-z]{2,24}"
 )
+_KEY_MARK = re.compile("[-_AJ]")
 _KEY_HINTS = ("sk-", "glpat-", "xox", "AKIA", "ASIA", "AIza", "eyJ", "-----BEGIN")
 _UNDERSCORED_KEY_HINT = re.compile("_(?:(?<=hf_)|(?<=gh[posur]_|sec_|pat_|ive_|est_))")
 _KEY = re.compile(
@@ -33,7 +33,7 @@ _KEY = re.compile(
     r"|eyJ[A-Za-z0-9_\-]{8,}+\.[A-Za-z0-9_\-]{2,}+\.[A-Za-z0-9_\-]*+"
     r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]*+(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?)"
 )
-_LABEL_WORDS = (b"passw", b"pwd", b"secret", b"token", b"key", b"bearer", b"authorization", b"://")
+_LABEL_WORDS = ("passw", "pwd", "secret", "token", "key", "bearer", "basic", "://", "密码")
 _LABELLED_SECRET = re.compile(
     r"""(?ix)
     (?: (?: pass(?:word|wd) | pwd | secret | token | (?:api|access|secret|private)[ _-]?key | 密码 )
@@ -43,11 +43,6 @@ _LABELLED_SECRET = re.compile(
         (?P<spoken> (?=[!-~]{0,64}[0-9]) [!#-&(-+\--\[^-~]{6,}+ (?<!\]) )
       | (?: bearer | authorization:[ ]basic ) [ ] (?P<header> [a-z0-9._~+/=\-]{12,}+ )
       | ://[^\s/:@]{0,64}+: (?P<url> [^\s/@]{1,256}+ ) @ )"""
-)
-_FIELD_WORDS = (
-    *b"addr street zip postal postcode phone mobile tel card iban cv".split(),
-    *b"ssn social national passport cookie".split(),
-    *_LABEL_WORDS,
 )
 _QUOTED_FIELD = re.compile(
     r"""(["'])([\w \-]{2,40}+)\1 ?: ?(["'])((?:(?!\3)[^\\\n]|\\.){1,512}+)\3"""
@@ -118,32 +113,38 @@ def field_kind(key: str) -> str | None:
     return found.lastgroup if found else None
 
 
-def may_hold_fields(text: str) -> bool:
-    """A quick test of whether JSON text is worth parsing."""
-    folded = text.encode().translate(_FOLD)
-    return not text.isascii() or any(word in folded for word in _FIELD_WORDS)
-
-
-def find(text: str, label: str = "") -> Iterator[Span]:
+def find(text: str, label: str = "") -> list[Span]:
     """Spans of personal data, possibly overlapping. `label` names the field that holds the text."""
+    if len(text) < _SHORTEST_VALUE:
+        return []
     if not text.isascii() and _HAS_LOOK_ALIKE.search(text):
         text = text.translate(_LOOK_ALIKES)
-    folded = text.encode().translate(_FOLD, _SEPARATORS)
-    if any(hint in text for hint in _KEY_HINTS) or _UNDERSCORED_KEY_HINT.search(text):
+    # Every rule needs a telltale mark, and one pass over the bytes finds them all.
+    marks = text.encode().translate(_FOLD, _UNREMARKABLE)
+    return list(_find_by_marks(text, marks.decode(), label)) if marks else []
+
+
+def _find_by_marks(text: str, marks: str, label: str) -> Iterator[Span]:
+    if _KEY_MARK.search(marks) and (
+        any(hint in text for hint in _KEY_HINTS) or _UNDERSCORED_KEY_HINT.search(text)
+    ):
         yield from ((*found.span(), "secret") for found in _KEY.finditer(text))
-    if any(word in folded for word in _LABEL_WORDS) or "密码" in text:
-        for found in _LABELLED_SECRET.finditer(text):
-            yield (*found.span(found.lastgroup or 0), "secret")
-    if "@" in text or "%40" in text:
+    lowered = text.lower()
+    for word in _LABEL_WORDS:
+        if word in lowered:
+            for found in _LABELLED_SECRET.finditer(text):
+                yield (*found.span(found.lastgroup or 0), "secret")
+            break
+    if "@" in marks or "%00" in marks:
         yield from ((*found.span(), "email") for found in _EMAIL.finditer(text))
-    if b"':" in folded or b'":' in folded:
+    if "':" in marks or '":' in marks:
         for found in _QUOTED_FIELD.finditer(text):
             if kind := field_kind(found[2]):
                 yield (*found.span(4), kind)
-    if b"0000000" in folded:
-        yield from ((*found.span(), "card") for found in _IBAN.finditer(text) if _is_iban(found[0]))
+    if marks.count("0") >= 7:
         for run in _DIGIT_RUN.finditer(text):
             yield from _find_numbers(text, run.start(), run.end() + 2, label)
+        yield from ((*found.span(), "card") for found in _IBAN.finditer(text) if _is_iban(found[0]))
 
 
 def _find_numbers(text: str, start: int, end: int, label: str) -> Iterator[Span]:

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import secrets
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +13,7 @@ from pydantic import StringConstraints
 
 from agentreach.privacy import detection
 from agentreach.process.files import private_folder, write_text
-from agentreach.protocol.canonical import clean_text, plain
+from agentreach.protocol.canonical import MAX_DEPTH, clean_text, plain
 from agentreach.protocol.documents import Document
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.messages import Message, ToolCall
@@ -106,7 +105,7 @@ class Vault:
         self._real.update(known)
         for pseudonym, value in known.items():
             # A value that only its field or label gave away must not slip out later in prose.
-            if len(value) >= _SHORTEST_TELLING_VALUE and not value.isalpha():
+            if _is_telling(value):
                 self._followed[value] = pseudonym[1:].partition(":")[0]
                 if len(self._followed) > _MOST_FOLLOWED_VALUES:
                     del self._followed[next(iter(self._followed))]
@@ -133,12 +132,15 @@ class Vault:
 
     def call(self, call: ToolCall) -> ToolCall:
         broken = call.broken_args and self.text(call.broken_args)
-        return ToolCall(self.text(call.name), self.value(plain(call.args)), call.id, broken)
+        name = self._name(clean_text(call.name)) if self._settings.enabled else call.name
+        return ToolCall(name, self.value(plain(call.args)), call.id, broken)
 
     def message(self, message: Message) -> Message:
         """Redact the text and the calls. Signed provider data cannot be edited, so it is not."""
         calls = [self.call(call) for call in message.tool_calls]
-        return replace(message, text=self.text(message.text), tool_calls=calls)
+        text = message.text and self.text(message.text)
+        rest = (message.tool_call_id, message.tool, message.images, message.provider_data)
+        return Message(message.role, text, calls, *rest)
 
     def fingerprint(self, text: str) -> str:
         """A keyed hash, which cannot be tested against guesses."""
@@ -156,11 +158,10 @@ class Vault:
 
     def _json_text(self, text: str) -> str | None:
         """JSON inside text is redacted as a structure, so that it stays valid."""
-        plain_prose = not (self._settings.fields or detection.may_hold_fields(text))
-        if plain_prose and "\\" not in text and not self._spans(text, ""):
-            return text
         try:
-            parsed = plain(json.loads(text, object_pairs_hook=_without_repeated_keys))
+            parsed = _parse_json(text)
+            if "\\u" in text or "NaN" in text or text.count("[") + text.count("{") > MAX_DEPTH:
+                parsed = plain(parsed)
         except (ValueError, RecursionError):
             return None
         redacted = self._value(parsed, "", None)
@@ -168,23 +169,28 @@ class Vault:
         return text if unchanged else json.dumps(redacted, ensure_ascii=False)
 
     def _value(self, value: Any, label: str, kind: str | None) -> Any:
+        if kind is None and type(value) is str:
+            return self.text(value, label)
         if kind == "kept" or value is None or isinstance(value, bool):
             return value
         if isinstance(value, dict):
             return {
-                self._prose(key, ""): self._value(item, key, self._kind_within(key, kind))
+                self._name(key): self._value(item, key, self._kind_within(key, kind))
                 for key, item in value.items()
             }
         if isinstance(value, list):
             return [self._value(item, label, kind) for item in value]
-        if kind and value != "":
-            return self._whole(kind, str(value))
-        if isinstance(value, str):
-            return self.text(value, label)
-        if abs(value) >= 10**9 and value == int(value):
+        if kind:
+            return value if value == "" else self._whole(kind, str(value))
+        if 10**9 <= abs(value) < 10**20 and value == int(value):
             digits = str(int(value))
             return value if (hidden := self._prose(digits, label)) == digits else hidden
         return value
+
+    def _name(self, name: str) -> str:
+        """A key or a tool's name. Nearly all are plain words, in which no built-in rule can match."""
+        plain_words = name.isascii() and name.replace("_", "").isalpha() and len(name) < 16
+        return name if plain_words and not self._settings.patterns else self._prose(name, "")
 
     def _kind_within(self, key: str, outer: str | None) -> str | None:
         if kind := self._redactor.field_kind(key):
@@ -199,7 +205,18 @@ class Vault:
         return self._hide(kind, self.restore(value))
 
     def _spans(self, text: str, label: str) -> list[detection.Span]:
-        spans = list(detection.find(text, label)) if len(text) > 5 else []
+        """What to hide. Only the text between pseudonyms is searched, so they pass unchanged."""
+        if "]" not in text or not PSEUDONYM.search(text):
+            return self._spans_in_piece(text, label)
+        spans, offset = [], 0
+        for start, end in [*(found.span() for found in PSEUDONYM.finditer(text)), (len(text), 0)]:
+            within = self._spans_in_piece(text[offset:start], "" if offset else label)
+            spans += [(offset + first, offset + last, kind) for first, last, kind in within]
+            offset = end
+        return spans
+
+    def _spans_in_piece(self, text: str, label: str) -> list[detection.Span]:
+        spans = detection.find(text, label)
         for name, pattern in self._settings.patterns.items():
             spans += [(*found.span(), name) for found in pattern.finditer(text) if found[0]]
         for value, kind in self._followed.items():
@@ -209,19 +226,17 @@ class Vault:
         return spans
 
     def _prose(self, text: str, label: str) -> str:
-        if not (spans := self._spans(text, label)):
-            return text
-        spans[:0] = [(*found.span(), "") for found in PSEUDONYM.finditer(text)]
-        pieces, done = [], 0
-        for start, end, kind in sorted(spans, key=lambda span: (span[0], -span[1])):
-            if end > done:
-                # The rest of an overlapped span is hidden too.
-                start = max(start, done)
-                found = text[start:end]
-                hidden = kind and not PSEUDONYM.search(found)
-                pieces += [text[done:start], self._hide(kind, found) if hidden else found]
-                done = end
-        return "".join([*pieces, text[done:]])
+        # Hiding one value can lay bare the edge of another, so go on until nothing is found.
+        while spans := self._spans(text, label):
+            pieces, done = [], 0
+            for start, end, kind in sorted(spans, key=lambda span: (span[0], -span[1])):
+                if end > done:
+                    # The rest of an overlapped span is hidden too.
+                    start = max(start, done)
+                    pieces += [text[done:start], self._hide(kind, text[start:end])]
+                    done = end
+            text = "".join([*pieces, text[done:]])
+        return text
 
     def _hide(self, kind: str, value: str) -> str:
         pseudonym = self._redactor.pseudonym(kind, value)
@@ -231,9 +246,18 @@ class Vault:
         return pseudonym
 
 
+def _is_telling(value: str) -> bool:
+    """Long enough not to turn up by chance, and not just words, such as a city's name."""
+    is_words = value.isascii() and value.replace(" ", "").isalpha()
+    return len(value.encode()) >= _SHORTEST_TELLING_VALUE and not is_words
+
+
 def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Parsing would drop the earlier value of a repeated key, unseen and so unredacted."""
     fields = dict(pairs)
     if len(fields) < len(pairs):
         raise ValueError("a key is repeated")
     return fields
+
+
+_parse_json = json.JSONDecoder(object_pairs_hook=_without_repeated_keys).decode

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from agentreach.models import Model
@@ -84,7 +84,8 @@ async def _record_reply(run: Run, transcript: Transcript, question: Question) ->
             reply, attempts = await asyncio.wait_for(_chat(run, transcript, question), seconds)
         except TimeoutError:
             raise run.meter.out_of_time() from None
-    reply = replace(reply, message=_redacted(run, reply.message, transcript.next_position))
+    message = _redacted(run, reply.message, transcript.next_position)
+    reply = Reply(message, reply.usage, reply.stop_reason, reply.model, reply.cost_usd)
     event = transcript.decision(reply, question.preamble, started, question.purpose)
     event["latency_ms"] = round(1000 * (time.time() - started), 3)
     event["attempts"] = attempts

@@ -83,7 +83,9 @@ class Transcript:
     def add(self, step: StepEvent, message: Message | None = None) -> None:
         message = message or message_of(step)
         _, history_hash, characters = self._links[-1]
-        characters += len(message.text) + (len(message.action) if message.tool_calls else 0)
+        characters += len(message.text)
+        for call in message.tool_calls:
+            characters += len(call.name) + len(str(call.args))
         self._links.append(
             (step["position"], extend_history(history_hash, step["message_id"]), characters)
         )
