@@ -231,13 +231,23 @@ class Run:
             "status": status_in(entered),
         }
 
-    def note(self, topic: str, step: str | None = None, **facts: Any) -> None:
+    def note(
+        self, topic: str, step: str | None = None, *, note_id: str | None = None, **facts: Any
+    ) -> None:
+        """Trace a note at once. Of the notes with one `note_id`, the trace keeps the first."""
+        self.queue_note(topic, step, note_id=note_id, **facts)
+        self.flush()
+
+    def queue_note(
+        self, topic: str, step: str | None = None, *, note_id: str | None = None, **facts: Any
+    ) -> None:
+        """As `note`, but written by the next `begin` or `flush`."""
         event: Any = {
             "kind": "note",
             "task_id": self.task_id,
             "batch": self.batch,
             "time": time.time(),
-            "note_id": secrets.token_hex(6),
+            "note_id": note_id or secrets.token_hex(6),
             "topic": topic,
             "facts": self.vault.value(plain(facts)),
         }
@@ -245,7 +255,6 @@ class Run:
             thread, _, position = step.rpartition("#")
             event |= {"thread": thread, "position": int(position)}
         self.trace(event)
-        self.flush()
 
     def trace(self, event: Event | Mapping[str, Any]) -> None:
         """Queue an event. The next `begin` or `flush` writes it."""
