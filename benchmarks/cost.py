@@ -88,7 +88,7 @@ def ask(folder: str) -> dict[str, Any]:
         "per_tool": timed(lambda: ws.cost("live").by("tool"), 3),
         **{f"by_{name}": timed(lambda n=name: cost.by(n)) for name in ("day", "user", "task")},  # type: ignore[misc]
         "advice": timed(lambda: cost.advice),
-        "waterfall": timed(lambda: ws.cost_change("..2026-01-01T06:00", "2026-01-01T06:00..")),
+        "waterfall": timed(lambda: ws.cost_change("live", "live")),
     }
     if (status := Path("/proc/self/status")).exists():
         peak = status.read_text().partition("VmHWM:")[2].split()[0]
@@ -104,7 +104,7 @@ def many_tasks(folder: Path, steps: int) -> dict[str, Any]:
     reader = [sys.executable, "-m", "benchmarks.cost", "--ask", str(folder)]
     figures |= json.loads(subprocess.check_output(reader))
     command = [sys.executable, "-m", "agentreach", "cost", "live", "--json", "-w", str(folder)]
-    for name, more in (("command", []), ("command_without_advice", ["--no-advice"])):
+    for name, more in (("command", []), ("command_with_advice", ["--advice"])):
         figures[name] = timed(lambda m=more: subprocess.check_output(command + m))["seconds"]  # type: ignore[misc]
     record(ws, "small", 1)
     return figures | {"load_one_more_task": timed(ws.traces.load)}

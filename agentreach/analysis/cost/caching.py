@@ -65,7 +65,8 @@ def _miss_between(thread: Thread, earlier: Bill, later: Bill) -> Miss | None:
         return None
     before, after = (thread.steps[bill.decision.position] for bill in (earlier, later))
     cause = _cause(thread, before, after)
-    if "cached_input_tokens" not in after and not later.cached_tokens:
+    implied = after.get("price_version") == "recorded" and "input_price" in after
+    if "cached_input_tokens" not in after and not implied:
         if cause in ("idle", "unused"):
             return None
         if cause == "history":

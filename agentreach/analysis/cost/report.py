@@ -89,8 +89,8 @@ class Cost(Result):
         return Table("By source", rows, columns | _AMOUNTS)
 
     def _by_tool(self) -> Table:
-        columns = {"tool": "Tool", "schema_tokens": "Schema", "call_tokens": "Calls"}
-        columns |= {"result_tokens": "Results"} | _AMOUNTS
+        columns = {"tool": "Tool", "schema_tokens": "In schema", "call_tokens": "In calls"}
+        columns |= {"result_tokens": "In results"} | _AMOUNTS
         rows = totals.group_by_tool(self.sources)
         return Table("By tool", rows, columns, if_empty="No tool was offered or called.")
 

@@ -226,6 +226,9 @@ def group_by_tool(entries: list[Entry]) -> list[Row]:
         }
         for tool, own in tools.items()
     ]
+    for row in rows:
+        # A schema that the trace lacks is among the unattributed tokens.
+        row["schema_tokens"] = row["schema_tokens"] or None
     return sorted(rows, key=lambda row: (-(row["known_cost_usd"] or 0), -row["input_tokens"]))
 
 

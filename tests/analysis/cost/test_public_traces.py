@@ -73,6 +73,12 @@ def test_a_recorded_cost_wins_over_list_prices_and_a_recorded_zero_is_unknown(pu
     assert public.cost("airline_default_gpt-4.1-finetuned").cost_usd is None
 
 
+def test_a_run_billed_at_the_full_price_is_told_to_use_the_cache(public):
+    cost = public.cost("airline50_claude-sonnet-4-5")
+    assert cost.advice[0].kind == "cache" and cost.advice[0].cost_usd > cost.cost_usd / 2
+    assert {row["schema_tokens"] for row in cost.by("tool")} == {None}
+
+
 def test_the_waterfall_between_two_models_adds_up(public):
     change = public.cost_change("airline50_gpt-4o", "airline50_claude-sonnet-4-5")
     moves = {move.name: move.amount for move in change.waterfall}
