@@ -6,7 +6,7 @@ from typing import Any
 
 from agentreach.dialects import anthropic, openai_chat, openai_responses, parts
 from agentreach.formats.runs import Happening, Run, Said, flattened
-from agentreach.formats.shapes import is_anthropic, is_responses
+from agentreach.formats.shapes import is_anthropic, is_responses, read_reply
 from agentreach.protocol.canonical import fingerprint
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.messages import Message, Reply, ToolCall, ToolDefinition
@@ -31,6 +31,9 @@ def read_conversation(record: dict[str, Any]) -> Iterator[Run]:
     definitions = record.get("tools", record.get("functions"))
     tools = None if definitions is None else parts.read_tools(definitions)
     happenings = converse(messages, tools, record.get("model"), lambda m: m.tool_call_id in failed)
+    if reply := read_reply(record if "choices" in record else record.get("response")):
+        # A logged request and its response: the earlier answers are only its history.
+        happenings = iter([ModelCall(messages, reply, "", tools, record.get("model"))])
     rest = {key: value for key, value in record.items() if key not in ("messages", "system")}
     yield Run(source, fingerprint(record), list(happenings), labels=lambda: flattened(rest))
 

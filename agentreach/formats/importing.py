@@ -3,7 +3,8 @@
 import math
 import tempfile
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -19,6 +20,7 @@ from agentreach.formats.runs import Run, Score
 from agentreach.formats.spans.exported import read_exported, with_own_transitions
 from agentreach.formats.spans.span import Span, Traces
 from agentreach.formats.spans.tasks import read_trace
+from agentreach.formats.suites import SeveralSuites, Suites
 from agentreach.pricing import PriceList
 from agentreach.privacy.redactor import Redactor
 from agentreach.process.progress import progress
@@ -30,6 +32,9 @@ from agentreach.protocol.sheets import column_name
 from agentreach.tracing import inbox, schema
 from agentreach.tracing.observed import ModelCall, ObservedTask, SeenPreambles
 from agentreach.tracing.store import TraceStore
+
+Files = Generator[tuple[str, Iterable[Record]], None, None]
+"""The name and the records of each input."""
 
 _IDLE = "left out {} trace(s) with no model or tool call"
 _GROWN = (
@@ -58,12 +63,12 @@ def import_files(
     if not paths:
         raise BadInput("name at least one file or folder to import")
     files, others = find_files(paths)
-    importer = _Importer(into, case_by, Outcomes(outcomes, case_by) if outcomes else None)
-    importer.result.files = len(files)
+    result = _import(lambda: _each_file(files), into, case_by, outcomes)
+    result.files = len(files)
     if others:
         names = ", ".join(path.name for path in others[:5]) + (", …" if others[5:] else "")
-        importer.result.warnings.append(f"left out {len(others):,} other file(s): {names}")
-    return importer.run(_each_file(files))
+        result.warnings.append(f"left out {len(others):,} other file(s): {names}")
+    return result
 
 
 def import_otlp(bodies: Iterable[bytes], into: Destination, case_by: str | None = None) -> Imported:
@@ -71,41 +76,61 @@ def import_otlp(bodies: Iterable[bytes], into: Destination, case_by: str | None 
 
     A task is written once, so give all the requests that hold spans of a trace together.
     """
-    named = ((f"request {number}", body) for number, body in enumerate(bodies, start=1))
-    records = ((name, read_body(body, name)) for name, body in named)
-    return _Importer(into, case_by, None).run(records)
+    named = {f"request {number}": body for number, body in enumerate(bodies, start=1)}
+    return _import(lambda: ((n, read_body(body, n)) for n, body in named.items()), into, case_by)
 
 
-def _each_file(files: list[Path]) -> Iterator[tuple[str, Iterable[Record]]]:
+def _import(
+    read: Callable[[], Files], into: Destination, case_by: str | None, outcomes: Path | None = None
+) -> Imported:
+    def attempt(several_suites: bool) -> Imported:
+        sheet = Outcomes(outcomes, case_by) if outcomes else None
+        with closing(read()) as files:
+            return _Importer(into, case_by, sheet, several_suites).run(files)
+
+    if not (into.batch.strip() and into.batch.isprintable()):
+        raise BadInput(f"a batch's name must be printable and not blank, not {into.batch!r}")
+    with suppress(SeveralSuites):
+        return attempt(several_suites=False)
+    return attempt(several_suites=True)
+
+
+def _each_file(files: list[Path]) -> Files:
     with progress("Reading", sum(file.stat().st_size for file in files)) as advance:
         for file in files:
             yield str(file), read_records(file, advance)
 
 
 class _Importer:
-    def __init__(self, into: Destination, case_by: str | None, outcomes: Outcomes | None) -> None:
-        if not (into.batch.strip() and into.batch.isprintable()):
-            raise BadInput(f"a batch's name must be printable and not blank, not {into.batch!r}")
+    def __init__(
+        self,
+        into: Destination,
+        case_by: str | None,
+        outcomes: Outcomes | None,
+        several_suites: bool,
+    ) -> None:
         self.into, self.case_by, self.outcomes = into, case_by, outcomes
         self.result = Imported(into.batch)
-        self._stored = _stored_tasks(into.store, into.batch)
+        self._stored, suites = _contents(into.store, into.batch)
+        self._suites = Suites(suites, several_suites)
         self._clean: SeenPreambles = deque(maxlen=16)
         self._defined: set[str] = set()
         self._label_names: set[str] = set()
         self._unlabelled = 0
         self._oddities: Counter[str] = Counter()
 
-    def run(self, files: Iterable[tuple[str, Iterable[Record]]]) -> Imported:
+    def run(self, files: Files) -> Imported:
         with inbox.all_or_nothing(self.into.store.inbox) as write:
             for run in self._runs(files):
                 with reading(run.place):
                     write(self._add(run))
             self._check_joins()
         self.result.warnings += [text.format(f"{n:,}") for text, n in self._oddities.items() if n]
-        self.into.store.load()
+        with progress("Storing", None):
+            self.into.store.load()
         return self.result
 
-    def _runs(self, files: Iterable[tuple[str, Iterable[Record]]]) -> Iterator[Run]:
+    def _runs(self, files: Files) -> Iterator[Run]:
         with tempfile.TemporaryFile(buffering=2**16) as spool:
             traces = Traces(spool)
             for name, records in files:
@@ -147,10 +172,13 @@ class _Importer:
         task = ObservedTask(
             task_id, into.batch, vault, into.prices, counted=counted, clean=self._clean
         )
+        self._suites.qualify(run)
         outcome = self._join(run, task_id) if self.case_by or self.outcomes else None
         if stored := self._stored.get(task_id):
             self.result.already_imported += 1
             self._oddities[_GROWN] += run.attributes.get("spans", 0) > (stored.spans or 0)
+            if stored.passed is None and len(run.scores) == 1:
+                outcome = outcome or run.scores[0]
             return _rescored(task, stored, outcome)
         self._stored[task_id] = _Stored(1, outcome and outcome.passed, run.attributes.get("spans"))
         if run.turns and not run.fields.get("case_id"):
@@ -200,15 +228,10 @@ class _Importer:
     def _outcome(self, run: Run, labels: dict[str, Any]) -> Score | None:
         if not self.outcomes:
             return None
-        labels = {**labels, "request": run.request, "case": labels.get("case_id")}
-        names = [self.outcomes.column]
-        if names[0] in ("task_id", "id", "traceid"):
-            names += ["trace_id", "case_id"]
-        for name in names:
-            if score := self.outcomes.find(self._label(labels, name)):
-                self.result.outcomes_joined += 1
-                return score
-        return None
+        labels["request"] = run.request
+        score = self.outcomes.find(lambda name: self._label(labels, name))
+        self.result.outcomes_joined += score is not None
+        return score
 
     def _count(self, run: Run, steps: list[Any], lacks: list[str]) -> None:
         result = self.result
@@ -235,7 +258,8 @@ class _Importer:
             )
         if outcomes := self.outcomes:
             if not result.outcomes_joined:
-                raise BadInput(f"{outcomes.path}: no value of {outcomes.column!r} matches a task")
+                columns = " or ".join(map(repr, outcomes.columns))
+                raise BadInput(f"{outcomes.path}: no value of {columns} matches a task")
             if lines := list(outcomes.unmatched.values()):
                 result.warnings.append(
                     f"{len(lines):,} row(s) of {outcomes.path} match no task, "
@@ -262,9 +286,10 @@ def _rescored(task: ObservedTask, stored: _Stored, outcome: Score | None) -> lis
     return task.take()
 
 
-def _stored_tasks(store: TraceStore, batch: str) -> dict[str, _Stored]:
+def _contents(store: TraceStore, batch: str) -> tuple[dict[str, _Stored], dict[str, bool]]:
+    """The batch's tasks, and its suites as `Suites` wants them."""
     if not (store.path.exists() or inbox.list_files(store.inbox)):
-        return {}
+        return {}, {}
     with store.connect() as db:
         found = db.execute(
             """SELECT task_id, coalesce(max(round), 0), any_value(tasks.passed),
@@ -273,7 +298,12 @@ def _stored_tasks(store: TraceStore, batch: str) -> dict[str, _Stored]:
             WHERE batch = ? GROUP BY task_id""",
             [batch],
         ).fetchall()
-    return {task_id: _Stored(*facts) for task_id, *facts in found}
+        suites = db.execute(
+            """SELECT attributes ->> 'suite' AS suite, bool_or(starts_with(case_id, suite || '/'))
+            FROM tasks WHERE batch = ? AND suite IS NOT NULL GROUP BY suite""",
+            [batch],
+        ).fetchall()
+    return {task_id: _Stored(*facts) for task_id, *facts in found}, dict(suites)
 
 
 def _lacks(run: Run, steps: list[Any]) -> list[str]:

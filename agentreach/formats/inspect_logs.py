@@ -82,10 +82,10 @@ def _read_sample(sample: dict[str, Any], spec: dict[str, Any], place: str) -> Ru
     with reading(place):
         evaluation = spec.get("eval_id") or f"{spec['run_id']}/{spec.get('task_id')}"
         key = sample.get("uuid") or f"{evaluation}/{sample['id']}/{sample['epoch']}"
-        run = Run("inspect", key, list(_Sample(sample).happenings(spec.get("model"))), place)
+        run = Run("inspect", str(key), list(_Sample(sample).happenings(spec.get("model"))), place)
         run.fields = {"case_id": str(sample["id"]), "model": spec.get("model")}
-        run.attributes = {"task": spec.get("task"), "trial": sample["epoch"]}
-        run.labels = lambda: flattened(sample.get("metadata"), "metadata")
+        run.suite, run.attributes = spec.get("task"), {"trial": sample["epoch"]}
+        run.labels = lambda: flattened({"id": sample["id"], "metadata": sample.get("metadata")})
         run.scores, run.attributes["other_scores"] = _scores(sample.get("scores") or {})
         times = [seconds(event.get("timestamp")) for event in sample.get("events") or ()]
         run.started = seconds(sample.get("started_at")) or min(filter(None, times), default=None)

@@ -1,5 +1,6 @@
 """Whether each task passed, from a sheet that was kept beside the traces."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from agentreach.formats.runs import Score
@@ -10,6 +11,13 @@ SCORER = "outcome"
 OUTCOME_COLUMNS = ("passed", "pass", "outcome", "success", "correct", "reward", "score", "result")
 KEY_COLUMNS = ("task_id", "trace_id", "traceid", "case_id", "case", "id", "request")
 
+_ALSO = {
+    "task_id": ("trace_id", "case_id"),
+    "id": ("trace_id", "case_id"),
+    "traceid": ("trace_id",),
+    "case": ("case_id",),
+    **dict.fromkeys(["question", "input", "prompt", "query"], ("request",)),
+}
 _VERDICTS = {
     **dict.fromkeys(["true", "yes", "y", "pass", "passed", "success", "correct", "c", "ok"], True),
     **dict.fromkeys(["false", "no", "n", "fail", "failed", "failure", "incorrect", "i"], False),
@@ -22,34 +30,44 @@ class Outcomes:
 
     def __init__(self, path: Path, case_by: str | None) -> None:
         self.path = path
-        rows = read_sheet(path, [OUTCOME_COLUMNS])
-        if not rows:
+        self._rows = read_sheet(path, [OUTCOME_COLUMNS])
+        if not self._rows:
             raise BadInput(f"{path}: has no rows below its header")
-        columns = list(rows[0].cells)
-        outcome = next(name for name in OUTCOME_COLUMNS if name in columns)
+        columns = list(self._rows[0].cells)
+        self._outcome = next(name for name in OUTCOME_COLUMNS if name in columns)
         preferred = (*KEY_COLUMNS[:3], column_name(case_by or ""), *KEY_COLUMNS[3:], *columns)
-        keys = [name for name in preferred if name in columns and name != outcome]
-        if not keys:
+        self.columns = [n for n in dict.fromkeys(preferred) if n in columns and n != self._outcome]
+        """Those that may name a task, best first. The first that does so is the only one kept."""
+        if self.columns and self.columns[0] in (*KEY_COLUMNS[:3], column_name(case_by or "")):
+            del self.columns[1:]
+        if not self.columns:
             raise BadInput(f"{path}: needs a column that names the task, such as trace_id")
-        self.column = keys[0]
+        self._values = {name: {row.cells[name] for row in self._rows} for name in self.columns}
         self._scores: dict[str, Score] = {}
         self.unmatched: dict[str, int] = {}
         """The lines of the rows that no task has matched so far."""
-        for row in rows:
-            place, key = f"{path}, line {row.line}", row.cells[self.column]
-            score = _score(row.cells[outcome], place)
-            if self._scores.setdefault(key, score) != score:
+
+    def find(self, label: Callable[[str], str | None]) -> Score | None:
+        """The outcome of a task, given a function that looks up its values by name."""
+        for column in self.columns:
+            for name in (column, *_ALSO.get(column, ())):
+                if (key := (label(name) or "").strip()) and key in self._values[column]:
+                    if not self._scores:
+                        self._choose(column)
+                    self.unmatched.pop(key, None)
+                    return self._scores[key]
+        return None
+
+    def _choose(self, column: str) -> None:
+        self.columns = [column]
+        for row in self._rows:
+            place, key = f"{self.path}, line {row.line}", row.cells[column]
+            score = _score(row.cells[self._outcome], place)
+            if key and self._scores.setdefault(key, score) != score:
                 raise BadInput(
-                    f"{place}: line {self.unmatched[key]} gives this {self.column} another outcome"
+                    f"{place}: line {self.unmatched[key]} gives this {column} another outcome"
                 )
             self.unmatched.setdefault(key, row.line)
-
-    def find(self, key: str | None) -> Score | None:
-        key = key and key.strip()
-        if not key or key not in self._scores:
-            return None
-        self.unmatched.pop(key, None)
-        return self._scores[key]
 
 
 def _score(text: str, place: str) -> Score:

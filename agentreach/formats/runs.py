@@ -52,6 +52,8 @@ class Run:
     reason: str = "ended"
     output: str | None = None
     error_code: str | None = None
+    suite: str | None = None
+    """The benchmark or evaluation within which `case_id` is unique."""
     counted: Counted = "asked"
     turns: list[str] = field(default_factory=list)
     """All of the user's turns, when the run continues a conversation. They then pair it."""

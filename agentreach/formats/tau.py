@@ -30,6 +30,11 @@ def read_tau(record: dict[str, Any]) -> Iterator[Run]:
     run = Run("tau-bench", fingerprint(record), list(happenings))
     run.fields["case_id"] = _case_id(record)
     run.attributes["trial"] = record.get("trial")
+    # The file does not name its domain, but the policy's title does.
+    title = messages[0].text[:40].lower() if messages else ""
+    run.suite = next(
+        (domain for domain in ("airline", "retail") if f"{domain} agent" in title), None
+    )
     run.scores = _scores(record["reward"])
     if error := (record.get("info") or {}).get("error"):
         run.status, run.reason = "failed", str(error)
@@ -81,11 +86,11 @@ def _read_simulation(simulation: dict[str, Any], info: dict[str, Any], task: dic
     }
     run.attributes = {
         "trial": simulation.get("trial"),
-        "domain": environment.get("domain_name"),
         "partial_instructions": True,
         "user_cost_usd": simulation.get("user_cost") or None,
         **_user_usage(wire),
     }
+    run.suite = environment.get("domain_name")
     run.labels = lambda: {"id": simulation.get("id")}
     run.scores = _scores((simulation.get("reward_info") or {}).get("reward"))
     run.started, run.ended = (seconds(simulation.get(key)) for key in ("start_time", "end_time"))

@@ -41,13 +41,25 @@ def read_sheet(path: Path, required: Iterable[str | Sequence[str]]) -> list[Shee
     """
     wanted = [[names] if isinstance(names, str) else list(names) for names in required]
     is_excel = path.suffix.lower() in EXCEL_SUFFIXES
-    for lines in _worksheets(path) if is_excel else _csv_readings(path):
-        for line, titles in islice(lines, MOST_ROWS_ABOVE_HEADER):
-            header = [column_name(title) for title in titles]
-            if all(any(column_name(name) in header for name in names) for names in wanted):
-                return _rows(path, line, header, lines)
     columns = "; ".join(" or ".join(names) for names in wanted)
-    raise BadInput(f"{path}: no row names the columns that are needed: {columns}")
+    problem = BadInput(f"{path}: no row names the columns that are needed: {columns}")
+    for lines in _worksheets(path) if is_excel else _csv_readings(path):
+        try:
+            found = _find_header(lines, wanted)
+        except BadInput as error:
+            problem = error  # It may only be that the separator is another.
+            continue
+        if found:
+            return _rows(path, *found, lines)
+    raise problem
+
+
+def _find_header(lines: _Lines, wanted: list[list[str]]) -> tuple[int, list[str]] | None:
+    for line, titles in islice(lines, MOST_ROWS_ABOVE_HEADER):
+        header = [column_name(title) for title in titles]
+        if all(any(column_name(name) in header for name in names) for names in wanted):
+            return line, header
+    return None
 
 
 def _rows(path: Path, header_line: int, header: list[str], lines: _Lines) -> list[SheetRow]:
