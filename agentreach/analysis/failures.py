@@ -36,7 +36,7 @@ LIMITS = {
     "ERR_TIME_LIMIT": "stopped at the time limit",
 }
 _STOPS = LIMITS | {"ERR_CANCELLED": "cancelled", "ERR_APPROVAL_EXPIRED": "an approval expired"}
-# Other tools' traces have one code for every error, so their words must tell a fault from a refusal.
+# An imported error has no telling code, so its words must tell a fault from a refusal.
 _OUTAGE = re.compile(
     r"time[d ]*out|connection|unavailable|rate.?limit|exception|traceback|\w+Error\b|internal"
     r"|\b(429|50[0234])\b",

@@ -50,7 +50,7 @@ def leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
 
 @lru_cache(maxsize=2**14)
 def _matches(path: str, rule: str) -> bool:
-    """A rule names the end of a path, and may name its start too: `refund.at` fits `refund.x.at`."""
+    """A rule names a path's end, and may name its start too: `refund.at` fits `refund.x.at`."""
     first, _, rest = rule.partition(".")
     forms = (rule, f"*.{rule}", *([f"{first}.*.{rest}"] if rest else []))
     return path == rule or any(fnmatchcase(path, form) for form in forms)

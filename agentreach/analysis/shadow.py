@@ -31,6 +31,8 @@ _CALLS = f"""
             AND (status = 'rejected' OR coalesce(answered_by, '') <> 'gateway'), false),
         status
     FROM tool_calls WHERE {AMONG_IDS} ORDER BY thread, position"""
+_UNKNOWN_EFFECT = f"""
+    SELECT 1 FROM tool_calls WHERE {AMONG_IDS} AND effect IS NULL AND answered_by IS NULL LIMIT 1"""
 
 ASPECTS = {"agrees": "Everything", "writes": "Writes", "calls": "Tool calls", "output": "Output"}
 
@@ -101,10 +103,13 @@ class ShadowDiff(Result):
     """Shadow tasks whose live task is not in the live batch, or has not ended."""
     pairs: list[ShadowPair]
     """Those with other writes first. A shadow that crashed or never ended disagrees in all."""
+    effects_known: bool
+    """False for imported traces that do not say which tools write."""
 
     @cached_property
     def agreeing(self) -> dict[str, int]:
-        return {aspect: sum(pair.agrees_in(aspect) for pair in self.pairs) for aspect in ASPECTS}
+        known = [aspect for aspect in ASPECTS if aspect != "writes" or self.effects_known]
+        return {aspect: sum(pair.agrees_in(aspect) for pair in self.pairs) for aspect in known}
 
     @property
     def agreement(self) -> float | None:
@@ -140,6 +145,7 @@ class ShadowDiff(Result):
         lost = sum(p.live.status == "done" and p.shadow.status != "done" for p in self.pairs)
         text = f"{say.counted(len(self.pairs), 'pair')}, from {self.live_tasks:,} live tasks."
         text += f" The shadow failed or never ended in {lost:,} that live finished." if lost else ""
+        text += "" if self.effects_known else " The traces do not say which tools write."
         return text + (f" {self.unpaired:,} have no ended live task." if self.unpaired else "")
 
     def agreement_lines(self) -> list[tuple[str, str, str]]:
@@ -169,7 +175,7 @@ class ShadowDiff(Result):
             "pairs": len(self.pairs),
             "unpaired": self.unpaired,
             "agreement": self.agreement,
-            **{f"same_{a}": self.agreeing[a] for a in ("writes", "calls", "output")},
+            **{f"same_{a}": self.agreeing.get(a) for a in ("writes", "calls", "output")},
             "output_fields": self.output_fields,
             "live": {"batch": self.live} | {name: f.a for name, f in self.figures.items()},
             "shadow": {"batch": self.shadow} | {name: f.b for name, f in self.figures.items()},
@@ -203,6 +209,7 @@ def compare_shadow(store: TraceStore, live: str, shadow: str, settings: DiffSett
         texts = {task: rest for task, *rest in db.execute(_TEXTS, ids).fetchall()}
         for task, tool, args, is_write, status in db.execute(_CALLS, ids).fetchall():
             calls[task].append(_Call(tool, json.loads(args), is_write, status))
+        effects_known = not db.execute(_UNKNOWN_EFFECT, ids).fetchall()
     pairs = []
     for a, b in couples:
         (request, output_a), (_, output_b) = texts[a.task_id], texts[b.task_id]
@@ -211,7 +218,9 @@ def compare_shadow(store: TraceStore, live: str, shadow: str, settings: DiffSett
         output = rules.changes(_output(output_a), _output(output_b), "output")
         pairs.append(ShadowPair(a, b, request or "", not differences, writes, output))
     pairs.sort(key=lambda p: (not p.writes, p.live.status == p.shadow.status, p.same_calls))
-    return ShadowDiff(live, shadow, len(live_tasks), len(shadows) - len(pairs), pairs)
+    return ShadowDiff(
+        live, shadow, len(live_tasks), len(shadows) - len(pairs), pairs, effects_known
+    )
 
 
 def _couples(

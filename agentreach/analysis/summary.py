@@ -109,7 +109,8 @@ class Summary(Result):
                 f"; reused answers worth {say.dollars(self.notional_cost_usd)} were not paid for"
             )
         calls = f"{self.model_calls:,} decisions, {self.tool_calls:,} tool calls"
-        tokens = f"{say.number(self.cached_input_tokens)} cached; {say.number(self.output_tokens)} output"
+        cached = f"cached {say.number(self.cached_input_tokens)}"
+        tokens = f"{cached}; output {say.number(self.output_tokens)}"
         median = f"median {say.duration(self.effort.median_latency_ms)}"
         lines = [
             ("Pass rate", say.percent(self.pass_rate), scored),

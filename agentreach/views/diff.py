@@ -12,6 +12,7 @@ from agentreach.analysis.diff.changes import Change
 from agentreach.analysis.diff.comparison import Diff
 from agentreach.analysis.diff.evidence import Evidence
 from agentreach.analysis.diff.groups import Group, most_telling
+from agentreach.analysis.pairing import Outcome
 from agentreach.views.html import (
     Content,
     Markup,
@@ -44,10 +45,12 @@ _TONES: dict[str, Tone] = {"broken": "bad", "fixed": "good", "diverged": "warn"}
 def diff(result: Diff) -> Markup:
     if not result.cases:
         return card(f"{result.b} against {result.a}", notice(result.overview))
+    missing = result.pairing.counts["missing"]
     return card(
         f"What {result.b} does differently from {result.a}",
         _counts(result),
-        remark(" ".join(result.overview)),
+        remark(" ".join(result.overview[1:])),
+        remark(f"{missing:,} more cases are in one batch only.") if missing else None,
         stand_in(result.pairing.synthetic),
         [tag("h4", "What was changed"), map(_evidence, result.edits)] if result.edits else None,
         _groups("Where cases first split", result.groups, first_splits=True),
@@ -59,7 +62,7 @@ def diff(result: Diff) -> Markup:
 
 def _counts(result: Diff) -> Markup:
     counts = result.pairing.counts
-    meanings = {
+    meanings: dict[Outcome, str] = {
         "broken": "passed before, fail now",
         "fixed": "failed before, pass now",
         "both pass": "",
@@ -67,29 +70,27 @@ def _counts(result: Diff) -> Markup:
         "diverged": "made a call that is not recorded",
         "unscored": "have no outcome",
     }
-    return tiles(
-        *(
-            (name.capitalize(), f"{count:,}", meaning)
-            for name, meaning in meanings.items()
-            for key, count in counts.items()
-            if key == name
-        )
-    )
+    return tiles(*((o.capitalize(), f"{counts[o]:,}", m) for o, m in meanings.items() if counts[o]))
 
 
 def _groups(title: str, groups: Sequence[Group], first_splits: bool) -> Content:
     def listing(some: Sequence[Group]) -> Markup:
-        header = ["The candidate", "Cases", "Broken", "Fixed", "Steps a task"]
-        return table(header, (_group_row(group, first_splits) for group in some))
+        header = ["The candidate", "Cases", "Broken", "Fixed", "Change in steps"]
+        with_causes = first_splits and len(causes) > 1
+        return table(header, (_group_row(group, with_causes) for group in some))
 
     if not groups:
         return None
+    causes = {why for group in groups for why in group.causes}
     shown = most_telling(groups, GROUPS_SHOWN)
     rest = [group for group in groups[:MOST_GROUPS] if not any(group is g for g in shown)]
     more = f"{len(rest):,} more of {len(groups):,} groups"
     note = "Each case is in one row." if first_splits else "A case can be in several rows."
+    if first_splits and len(causes) == 1:
+        note += f" The cause in all: {min(causes)}."
     return [
-        tag("h4", title, tag("span.quiet", f" The most harmful first. {note}")),
+        tag("h4", title),
+        remark(f"The most harmful first. {note}"),
         listing(shown),
         details(more, listing(rest)) if rest else None,
     ]
@@ -143,6 +144,8 @@ def _flipped(result: Diff) -> Iterator[Content]:
     explained = result.edits
     written = fitting(cases, lambda case: _folded(case, explained), BYTES_IN_FULL)
     written += fitting(cases[len(written) :], _brief, BYTES_IN_BRIEF)
+    if written:
+        yield remark("Open a case to see the decision where it first went another way.")
     for outcome, some in groupby(zip(cases, written, strict=False), lambda pair: pair[0].outcome):
         entries = [markup for _, markup in some]
         yield tag("h4", f"{outcome.capitalize()} cases ({result.pairing.counts[outcome]:,})")
@@ -178,8 +181,9 @@ def _title(case: CaseDiff) -> Content:
     split = case.first_split
     return [
         [badge("critical", "bad"), " "] if case.paired.critical else None,
-        tag("b", say.shortened(case.case_id, 70)),
-        [f" at {_place(split)}: ", prose(split.what)] if split else " no decision differs",
+        tag("b", say.shortened(case.case_id, 32)),
+        " ",
+        [prose(split.what), tag("span.quiet", f" at {_place(split)}")] if split else "no split",
     ]
 
 

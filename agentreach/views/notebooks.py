@@ -2,13 +2,12 @@
 
 import os
 import re
-import sys
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from agentreach.protocol.documents import read_text, suggest
 from agentreach.protocol.errors import AgentreachError, BadInput
+from agentreach.views.kernel import own_kernel
 
 if TYPE_CHECKING:
     from nbformat import NotebookNode
@@ -43,11 +42,11 @@ def find_notebook(workspace: Path, name: str | os.PathLike[str]) -> Path:
 
 def execute(source: Path, target: Path, parameters: dict[str, Any], folder: Path) -> "NotebookNode":
     """Run a notebook with papermill in this interpreter's kernel, working in `folder`."""
-    import papermill
-    from nbclient.exceptions import DeadKernelError
+    with own_kernel(folder) as kernel:
+        # Imported here, so that these seconds pass while the kernel starts.
+        import papermill
 
-    notebook = _read(source)
-    with tempfile.TemporaryDirectory(prefix="agentreach-") as private:
+        notebook = _read(source)
         try:
             executed: NotebookNode = papermill.execute_notebook(
                 notebook,
@@ -57,15 +56,12 @@ def execute(source: Path, target: Path, parameters: dict[str, Any], folder: Path
                 kernel_name="python3",
                 language="python",
                 progress_bar=False,
-                request_save_on_cell_execute=False,
-                kernel_manager_class=_own_kernel(Path(private)),
-                resources={"metadata": {"path": str(folder)}},
-                shutdown_kernel="immediate",
+                km=kernel,
             )
         except papermill.PapermillExecutionError as error:
             raise NotebookFailed(_name_cell(source, notebook, error), target) from None
-        except DeadKernelError:
-            raise NotebookFailed(f"{source}: the kernel died", target) from None
+        except RuntimeError as error:
+            raise NotebookFailed(f"{source}: the kernel was lost: {error}", target) from None
     return executed
 
 
@@ -86,28 +82,3 @@ def _name_cell(source: Path, notebook: "NotebookNode", error: Any) -> str:
     first_line = error.source.strip().partition("\n")[0]
     reason = re.sub(r"\x1b\[[\d;]*m", "", error.evalue)
     return f"{source}, {cell} ({first_line}): {error.ename}: {reason}"
-
-
-def _own_kernel(private: Path) -> type:
-    """A kernel that needs no registered kernelspec, and no port that another run could take."""
-    from jupyter_client.kernelspec import KernelSpec
-    from jupyter_client.manager import AsyncKernelManager
-
-    spec = KernelSpec(
-        argv=[sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"],
-        language="python",
-        # Without this, plotly may put its whole library into the executed notebook.
-        env={"PLOTLY_RENDERER": "plotly_mimetype"},
-    )
-
-    class OwnKernel(AsyncKernelManager):
-        def __init__(self, **options: Any) -> None:
-            if sys.platform != "win32":
-                options |= {"transport": "ipc", "ip": str(private / "kernel")}
-            super().__init__(connection_file=str(private / "kernel.json"), **options)
-
-        @property
-        def kernel_spec(self) -> KernelSpec:
-            return spec
-
-    return OwnKernel

@@ -18,7 +18,8 @@ _AXIS = {
     "gridcolor": "rgba(128,128,128,.2)",
     "zerolinecolor": "rgba(128,128,128,.5)",
     "automargin": True,
-    "title": {"standoff": 10},
+    "ticklabelstandoff": 4,
+    "title": {"standoff": 10, "font": {"size": 13}},
 }
 _TEMPLATE = {
     "layout": {

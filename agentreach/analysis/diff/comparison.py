@@ -143,7 +143,7 @@ class Diff(Result):
         outcomes = ", ".join(f"{counts[name]:,} {name}" for name in _WORST_FIRST if counts[name])
         test = f" ({say.p_value(self.p_value)})" if self.pairing.scored else ""
         alone = f" {counts['missing']:,} more are in one batch only." if counts["missing"] else ""
-        causes = "; ".join(f"{CAUSES[cause]}, {n:,}" for cause, n in self.causes.items())
+        causes = "; ".join(f"{n:,} {CAUSES[cause]}" for cause, n in self.causes.items())
         return [
             f"{say.counted(len(self.cases), 'case')} in common: {outcomes}{test}.{alone}",
             f"{say.counted(self.contexts_in_common, 'context')} in common, and "

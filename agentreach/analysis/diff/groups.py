@@ -105,11 +105,18 @@ def _ranked(groups: list[Group]) -> list[Group]:
 
 
 def most_telling(groups: Sequence[Group], most: int) -> list[Group]:
-    """The most harmful groups, and beside them those that gained most or are largest, by harm."""
-    chosen = list(range(min(len(groups), (most + 1) // 2)))
-    rest = sorted(
-        range(len(chosen), len(groups)),
-        key=lambda i: (abs(groups[i].fixed - groups[i].broken), len(groups[i].cases)),
-        reverse=True,
-    )
-    return [groups[i] for i in sorted(chosen + rest[: most - len(chosen)])]
+    """A few groups, in their order: by turns the best account of what broke and of what was fixed.
+
+    A group accounts for an outcome when it has many such cases that no chosen group has, and few
+    others. The room that is left goes to the most harmful of the rest.
+    """
+    chosen = set(range(min(1, len(groups))))
+    told: set[CaseDiff] = set()
+    for outcome in ("broken", "fixed") * (most // 2):
+        fresh = [[c for c in g.cases if c.outcome == outcome and c not in told] for g in groups]
+        scores = [len(cases) ** 2 / len(g.cases) for cases, g in zip(fresh, groups, strict=True)]
+        if any(scores) and len(chosen) < most:
+            chosen.add(best := scores.index(max(scores)))
+            told.update(fresh[best])
+    rest = [index for index in range(len(groups)) if index not in chosen]
+    return [groups[index] for index in sorted([*chosen, *rest[: most - len(chosen)]])]
