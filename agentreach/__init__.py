@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from agentreach.protocol.messages import Usage as Usage
     from agentreach.protocol.users import User as User
     from agentreach.runtime.agent import Agent as Agent
+    from agentreach.runtime.graphs.graph import Graph as Graph
+    from agentreach.runtime.graphs.nodes import Node as Node
+    from agentreach.runtime.graphs.slots import Slot as Slot
     from agentreach.runtime.rollout import Rollout as Rollout
     from agentreach.runtime.shadow import Shadow as Shadow
     from agentreach.runtime.task import Task as Task
@@ -37,7 +40,9 @@ _MODULES = {
     "BadInput": "protocol.errors",
     "Case": "evaluation.cases",
     "FunctionModel": "models.function",
+    "Graph": "runtime.graphs.graph",
     "Message": "protocol.messages",
+    "Node": "runtime.graphs.nodes",
     "NotSent": "protocol.failures",
     "OutcomeUnknown": "protocol.failures",
     "Partial": "tools.declaration",
@@ -45,6 +50,7 @@ _MODULES = {
     "Rollout": "runtime.rollout",
     "Score": "evaluation.checks",
     "Shadow": "runtime.shadow",
+    "Slot": "runtime.graphs.slots",
     "Task": "runtime.task",
     "TaskBusy": "protocol.errors",
     "Tool": "tools.declaration",

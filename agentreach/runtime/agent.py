@@ -78,8 +78,7 @@ class Agent:
 
     @cached_property
     def fingerprint(self) -> str:
-        model = self.chat_model
-        options = repr(model) if is_dataclass(model) else model.name
+        options = model_identity(self.chat_model)
         tools = [tool.definition for tool in self.tools]
         parts = [self.name, options, self.instructions, tools, self.code_version, self.max_steps]
         return fingerprint(plain([*parts, self.limits, self.output_schema]))
@@ -93,3 +92,8 @@ class Agent:
         from agentreach.runtime.loop import Conversation
 
         return await Conversation(self, run).hold(run.turns)
+
+
+def model_identity(model: Model) -> str:
+    """Its name with its options, for a fingerprint."""
+    return repr(model) if is_dataclass(model) else model.name

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,16 @@ class Question:
     preamble: Preamble
     purpose: Purpose = "agent"
     output_schema: dict[str, Any] | None = None
+
+
+def describe_models(run: Run, models: Sequence[Model]) -> dict[str, Any]:
+    """For the start event of a task that may ask these models. The first is its main one."""
+    for model in models:
+        require_price(run, model)
+    described: dict[str, Any] = {"model": models[0].name} if models else {}
+    if any(getattr(model, "synthetic", False) for model in models):
+        described["attributes"] = {"synthetic": True}
+    return described
 
 
 def require_price(run: Run, model: Model) -> None:
