@@ -5,18 +5,21 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
+from agentreach.privacy.redactor import Redactor
 from agentreach.process.faults import fault_point
 from agentreach.protocol.canonical import dump_json, plain
 from agentreach.protocol.errors import BadInput, ErrorCode, StoreError, TaskBusy
 from agentreach.protocol.failures import ToolError, classify
 from agentreach.protocol.messages import Message
+from agentreach.protocol.shown import Outlined
 from agentreach.protocol.stops import Fenced, TaskFailed, Waiting
 from agentreach.protocol.users import ANONYMOUS, User
 from agentreach.runtime.assignment import Assignment
 from agentreach.runtime.logs import enable_from_environment
-from agentreach.runtime.run import NO_SETUP, Parts, Run, Runnable, Setup
+from agentreach.runtime.run import NO_SETUP, PLACE, Parts, Run, Runnable, Setup
 from agentreach.runtime.task import Task
 from agentreach.state.expiry import HOUR, StateSettings, expire
 from agentreach.state.store import FINISHED, TaskRecord
@@ -26,6 +29,16 @@ EXPIRY_INTERVAL = 60.0
 EXPIRED_AT_A_TIME = 200
 
 
+class Staged:
+    """A runnable with states of its own, whose tasks are pinned to the version that began them."""
+
+    def version_for(self, record: TaskRecord, parts: Parts) -> Runnable:
+        raise NotImplementedError
+
+    def after_done(self, engine: "Engine", task_id: str) -> None:
+        """Called once a live task has been saved as done."""
+
+
 class Engine:
     def __init__(self, parts: Parts, settings: StateSettings) -> None:
         self.parts = parts
@@ -33,7 +46,8 @@ class Engine:
         self.settings = settings
         self.when_waiting: Callable[[Run], Awaitable[None]] | None = None
         """Called once a live task has been parked and released."""
-        self._active: set[tuple[str, int]] = set()
+        self._active: list[str] = []
+        """The ids of the tasks at work. One that was taken away and resumed is here twice."""
         self._claiming = threading.Lock()
         self._next_expiry = 0.0
         enable_from_environment()
@@ -51,9 +65,9 @@ class Engine:
         context["start"] |= described | ({"attributes": attributes} if attributes else {})
         with self._claiming:
             if created := self.store.create(record):
-                self._active.add((record.id, record.fence))
+                self._active.append(record.id)
         if created:
-            run.trace(_start_event(record))
+            _trace_start(runnable, run)
             return await self._drive(runnable, run)
         self._require_same_request(record)
         user = None if given.user is ANONYMOUS else given.user
@@ -72,12 +86,16 @@ class Engine:
         stored = self.record(task_id)
         _refuse_live_work_in_a_rehearsal(stored.context["mode"])
         _require_same_parties(stored, runnable, user)
+        if turn and PLACE in stored.data:
+            raise BadInput(f"task {task_id} is a workflow's, so it takes no further turn")
         if turn and stored.status != "done" and not _awaits_user(stored):
             raise BadInput(f"task {task_id} is {stored.status}, so it cannot take another turn")
         if not (turn or is_resumable(stored)):
             return Task.of(stored)
         if stored.context["mode"] != "live" and setup.recording is None:
             raise BadInput(f"task {task_id} is a {stored.context['mode']}; run that again instead")
+        if isinstance(runnable, Staged):
+            runnable = runnable.version_for(stored, self.parts)
         if user:
             stored.context["user"] = {"id": user.id, "roles": sorted(user.roles)}
         record = self.claim(stored)
@@ -85,11 +103,11 @@ class Engine:
             run = Run(self.parts, record, runnable.limits, setup)
             run.recovering = stored.status == "running"
             if run.recovering:
-                run.trace(_start_event(record))
+                _trace_start(runnable, run)
             if turn:
                 run.add_turn(turn)
         except BaseException:
-            self._active.discard((record.id, record.fence))
+            self._active.remove(record.id)
             raise
         return await self._drive(runnable, run)
 
@@ -109,7 +127,7 @@ class Engine:
         if record.holder is None:
             return False
         if record.holder == holders.me:
-            return (record.id, record.fence) in self._active
+            return record.id in self._active
         return holders.is_alive(record.holder)
 
     def claim(self, stored: TaskRecord) -> TaskRecord:
@@ -124,7 +142,7 @@ class Engine:
         )
         with self._claiming:
             if not self.is_held(stored) and self.store.swap(record, stored.fence):
-                self._active.add((record.id, record.fence))
+                self._active.append(record.id)
                 return record
         raise TaskBusy(f"another worker is running task {stored.id}; try again when it stops")
 
@@ -153,7 +171,6 @@ class Engine:
         return outcome
 
     async def _drive(self, runnable: Runnable, run: Run) -> Task:
-        record = run.record
         rehearsal = None if run.mode == "live" else direct_calls.set(_reads_only)
         try:
             fault_point("task_claimed")
@@ -162,23 +179,25 @@ class Engine:
                 try:
                     await run.setup.before_end(run, outcome)
                 except Waiting as waiting:
-                    outcome, reason = _parked(record, waiting), str(waiting)
+                    outcome, reason = _parked(run.record, waiting), str(waiting)
             self.release(run, outcome, reason)
         except Fenced:
             run.flush()
-            return Task.of(self.record(record.id))
+            return Task.of(self.record(run.task_id))
         except BaseException:
             # Interrupted: the task stays `running` with no holder, and any process may resume it.
             with suppress(StoreError):
-                self.store.swap(replace(record, holder=None), record.fence)
+                self.store.swap(replace(run.record, holder=None), run.record.fence)
                 run.flush()
             raise
         finally:
-            self._active.discard((record.id, record.fence))
+            self._active.remove(run.task_id)
             if rehearsal:
                 direct_calls.reset(rehearsal)
         if outcome.status == "waiting" and run.mode == "live" and self.when_waiting:
             await self.when_waiting(run)
+        if isinstance(runnable, Staged) and outcome.status == "done" and run.mode == "live":
+            runnable.after_done(self, run.task_id)
         return Task.of(outcome)
 
     def _require_same_request(self, asked: TaskRecord) -> None:
@@ -204,8 +223,14 @@ def is_resumable(record: TaskRecord) -> bool:
 
 def failed(record: TaskRecord, code: ErrorCode, reason: str) -> TaskRecord:
     status: Any = "diverged" if code is ErrorCode.ERR_NOT_RECORDED else "failed"
-    data = {"error": reason, "error_code": code.name}
-    return replace(record, status=status, state="failed", data=data)
+    return _stopped(record, status, "failed", {"error": reason, "error_code": code.name})
+
+
+def _stopped(record: TaskRecord, status: Any, state: str, data: dict[str, Any]) -> TaskRecord:
+    """A task with states of its own stays in the one that it has reached."""
+    if PLACE in record.data:
+        state, data[PLACE] = record.state, record.data[PLACE]
+    return replace(record, status=status, state=state, data=data)
 
 
 async def _attempt(runnable: Runnable, run: Run) -> tuple[TaskRecord, str]:
@@ -222,26 +247,38 @@ async def _attempt(runnable: Runnable, run: Run) -> tuple[TaskRecord, str]:
         code, reason = ErrorCode.ERR_EXECUTION_FAILED, classify(error).message
     else:
         data = {"output": run.vault.restore(output), "redacted_output": output}
-        return replace(run.record, status="done", state="done", data=data), "answered"
+        return _stopped(run.record, "done", "done", data), "answered"
     reason = run.vault.text(reason)[:2000]
     return failed(run.record, code, reason), reason
 
 
 def _parked(record: TaskRecord, waiting: Waiting) -> TaskRecord:
-    due_at = min((need["due_at"] for need in waiting.needs if need.get("due_at")), default=None)
-    data = {"waiting_for": waiting.needs}
-    return replace(record, status="waiting", state="waiting", data=data, due_at=due_at)
+    parked = _stopped(record, "waiting", "waiting", {"waiting_for": waiting.needs})
+    parked.due_at = min((n["due_at"] for n in waiting.needs if n.get("due_at")), default=None)
+    return parked
 
 
 def _awaits_user(record: TaskRecord) -> bool:
     return any(need["kind"] == "question" for need in record.data.get("waiting_for", ()))
 
 
-def _start_event(record: TaskRecord) -> dict[str, Any]:
-    context = record.context
+def _trace_start(runnable: Runnable, run: Run) -> None:
+    context = run.record.context
     origin = {"mode": context["mode"], "source": "agentreach", "agent": context["agent"]}
-    place = {"kind": "task", "task_id": record.id, "batch": context["batch"]}
-    return place | origin | dict(context["start"])
+    place = {"kind": "task", "task_id": run.task_id, "batch": context["batch"]}
+    run.trace(place | origin | dict(context["start"]))
+    if isinstance(runnable, Outlined):
+        run.trace(outline_note(runnable, run, "outline"))
+
+
+def outline_note(outlined: Outlined, run: Run, note_id: str) -> dict[str, Any]:
+    """With it, a task's path can be drawn from its trace alone."""
+    return run.note_event("outline", _redacted_outline(outlined, run.parts.redactor), note_id)
+
+
+@lru_cache(maxsize=256)
+def _redacted_outline(outlined: Outlined, redactor: Redactor) -> Any:
+    return redactor.vault().schema(plain(outlined.outline()))
 
 
 def _real_turns(record: TaskRecord, parts: Parts) -> Any:
@@ -254,6 +291,8 @@ def _require_same_parties(record: TaskRecord, runnable: Runnable, user: User | N
             f"task {record.id} belongs to the agent {record.context['agent']!r}, "
             f"not {runnable.name!r}"
         )
+    if PLACE in record.data and not isinstance(runnable, Staged):
+        raise BadInput(f"task {record.id} belongs to a workflow, and {runnable.name!r} is none")
     if user and user.id != record.context["user"]["id"]:
         raise BadInput(f"task {record.id} belongs to another user")
 

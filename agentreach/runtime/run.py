@@ -4,8 +4,9 @@ import logging
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from agentreach.pricing import PriceList
@@ -39,6 +40,8 @@ from agentreach.tracing.transcript import message_of
 Work = TypeVar("Work", Decided, ToolCalled)
 
 TRANSITIONS_A_RUN = 1_000_000
+PLACE = "place"
+"""The key of a record's data under which a task with states of its own keeps where it is."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,13 @@ class Parts:
     redactor: Redactor
     prices: PriceList
     policy: Policy
+    definitions: dict[str, Any] = field(default_factory=dict)
+    """The workflows that this workspace has met, by the key that their tasks are pinned to."""
+
+    @cached_property
+    def folder(self) -> Path:
+        """The workspace's folder, which holds `traces/inbox`."""
+        return self.recorder.folder.parents[1]
 
 
 class Runnable(Protocol):
@@ -132,9 +142,10 @@ class Run:
         self.recovering = False
         """The last holder died, perhaps between saving a step and tracing it."""
         self._state = TaskState(record.state)
-        self._moves = 0
+        self._moves = record.fence * TRANSITIONS_A_RUN
         self._in_flight = 0
-        self._untraced: list[str] = []
+        # Whoever saved the last checkpoint may have died before tracing it.
+        self._untraced: list[str] = list(record.data.get("events", ()))
 
     @cached_property
     def turns(self) -> list[Message]:
@@ -145,7 +156,12 @@ class Run:
 
     @property
     def state(self) -> str:
-        return self._state.state
+        return self.record.state if self.has_own_states else self._state.state
+
+    @property
+    def has_own_states(self) -> bool:
+        """A workflow's states take the place of `planning`, `executing` and the rest."""
+        return PLACE in self.record.data
 
     def add_turn(self, message: Message) -> None:
         turn = turn_to_json(self.vault.message(message))
@@ -201,18 +217,47 @@ class Run:
     def save(self, key: str, value: Any) -> str:
         """Journal a redacted, plain value, after the real values that it stands for."""
         if self.vault.unsaved:
-            self.journal.put(f"vault:{secrets.token_hex(8)}", self.vault.unsaved)
-            self.vault.unsaved = {}
+            self._save_real_values()
         return self.journal.put(key, value)
+
+    def _save_real_values(self) -> None:
+        self.journal.put(f"vault:{secrets.token_hex(8)}", self.vault.unsaved)
+        self.vault.unsaved = {}
+
+    def checkpoint(self, changed: TaskRecord, *events: Mapping[str, Any]) -> None:
+        """Save state, data and context at once, with the events that tell of the change.
+
+        The fence rises, so that nobody who read the record before this can overwrite it.
+        """
+        record, lines = self.record, [dump_json(event) for event in events]
+        if self.vault.unsaved:
+            self._save_real_values()
+        self.flush()
+        fault_point("step_produced")
+        changed.data["events"] = lines
+        changed.fence, changed.updated_at = record.fence + 1, time.time()
+        if not self.parts.store.swap(changed, record.fence):
+            raise Fenced
+        journal = Journal(self.parts.store, self.task_id, changed.fence, new=True)
+        journal.entries = self.journal.entries
+        self.record, self.journal = changed, journal
+        fault_point("step_saved")
+        self._untraced += lines
+        self.flush()
+        if logger.isEnabledFor(logging.INFO):
+            for event in events:
+                log_event(event)
 
     def begin(self, state: str, reason: str) -> None:
         """Call before slow work: enter its state, and put all that came before on record."""
-        if state != self._state.state:
+        if state != self._state.state and PLACE not in self.record.data:
             self.trace(self.transition(state, reason))
         self.flush()
 
     def transition(self, state: str, reason: str) -> Transitioned:
         """Move the task's machine, and return the event for the caller to trace."""
+        if PLACE in self.record.data:
+            return self.transition_event(self.record.state, state, reason)
         left = self._state.state
         self._state.move(state)
         return self.transition_event(left, state, reason)
@@ -224,7 +269,7 @@ class Run:
             "task_id": self.task_id,
             "batch": self.batch,
             "time": time.time(),
-            "number": self.record.fence * TRANSITIONS_A_RUN + self._moves,
+            "number": self._moves,
             "from_state": left,
             "to_state": entered,
             "reason": reason,
@@ -242,19 +287,24 @@ class Run:
         self, topic: str, step: str | None = None, *, note_id: str | None = None, **facts: Any
     ) -> None:
         """As `note`, but written by the next `begin` or `flush`."""
-        event: Any = {
+        event = self.note_event(topic, self.vault.value(plain(facts)), note_id)
+        if step is not None:
+            thread, _, position = step.rpartition("#")
+            event |= {"thread": thread, "position": int(position)}
+        self.trace(event)
+
+    def note_event(
+        self, topic: str, redacted: dict[str, Any], note_id: str | None = None
+    ) -> dict[str, Any]:
+        return {
             "kind": "note",
             "task_id": self.task_id,
             "batch": self.batch,
             "time": time.time(),
             "note_id": note_id or secrets.token_hex(6),
             "topic": topic,
-            "facts": self.vault.value(plain(facts)),
+            "facts": redacted,
         }
-        if step is not None:
-            thread, _, position = step.rpartition("#")
-            event |= {"thread": thread, "position": int(position)}
-        self.trace(event)
 
     def trace(self, event: Event | Mapping[str, Any]) -> None:
         """Queue an event. The next `begin` or `flush` writes it."""

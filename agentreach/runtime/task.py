@@ -5,11 +5,14 @@ from typing import Any
 
 from agentreach.protocol.canonical import dump_json
 from agentreach.protocol.events import TaskStatus
+from agentreach.runtime.states import MACHINE
 from agentreach.state.store import TaskRecord
 
 _NEXT_STEPS = {
     "approval": "agentreach approvals approve {id} --by NAME",
     "unknown_outcome": "agentreach tasks reconcile {task_id} --happened (or --did-not-happen)",
+    "review": "agentreach tasks move {task_id} STATE --by NAME --reason TEXT",
+    "moved": "agentreach tasks resume {task_id}",
 }
 
 
@@ -30,12 +33,14 @@ class Task:
     @classmethod
     def of(cls, record: TaskRecord) -> "Task":
         data = record.data
+        # A workflow's task that waits for review keeps the failure that sent it there.
+        cause = next((need for need in data.get("waiting_for", ()) if "error_code" in need), {})
         return cls(
             record.id,
             record.status,
             data.get("output"),
-            data.get("error"),
-            data.get("error_code"),
+            data.get("error", cause.get("reason")),
+            data.get("error_code", cause.get("error_code")),
             data.get("waiting_for", []),
             record.state,
             record.context["agent"],
@@ -46,12 +51,14 @@ class Task:
         return {"task_id": self.id, **vars(self)}
 
     def __str__(self) -> str:
-        lines = [f"Task {self.id}: {self.status}"]
-        if self.error:
+        own_state = self.state not in ("", *MACHINE.states)
+        lines = [f"Task {self.id}: {self.status}" + (f", in {self.state}" if own_state else "")]
+        if self.error and not self.waiting_for:
             lines.append(f"{self.error_code}: {self.error}")
         for need in self.waiting_for:
             advice = _NEXT_STEPS.get(need["kind"], "").format(task_id=self.id, **need)
-            lines.append(f"- {need['reason']}" + (f": {advice}" if advice else ""))
+            code = f" ({need['error_code']})" if "error_code" in need else ""
+            lines.append(f"- {need['reason']}{code}" + (f": {advice}" if advice else ""))
         if self.output is not None:
             lines.append(self.output if isinstance(self.output, str) else dump_json(self.output))
         return "\n".join(lines)
