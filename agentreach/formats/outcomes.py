@@ -1,5 +1,6 @@
 """Whether each task passed, from a sheet that was kept beside the traces."""
 
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
@@ -42,7 +43,9 @@ class Outcomes:
             del self.columns[1:]
         if not self.columns:
             raise BadInput(f"{path}: needs a column that names the task, such as trace_id")
-        self._values = {name: {row.cells[name] for row in self._rows} for name in self.columns}
+        self._values = {
+            name: {_key(row.cells[name]) for row in self._rows} for name in self.columns
+        }
         self._scores: dict[str, Score] = {}
         self.unmatched: dict[str, int] = {}
         """The lines of the rows that no task has matched so far."""
@@ -51,7 +54,7 @@ class Outcomes:
         """The outcome of a task, given a function that looks up its values by name."""
         for column in self.columns:
             for name in (column, *_ALSO.get(column, ())):
-                if (key := (label(name) or "").strip()) and key in self._values[column]:
+                if (key := _key(label(name) or "")) and key in self._values[column]:
                     if not self._scores:
                         self._choose(column)
                     self.unmatched.pop(key, None)
@@ -61,13 +64,18 @@ class Outcomes:
     def _choose(self, column: str) -> None:
         self.columns = [column]
         for row in self._rows:
-            place, key = f"{self.path}, line {row.line}", row.cells[column]
+            place, key = f"{self.path}, line {row.line}", _key(row.cells[column])
             score = _score(row.cells[self._outcome], place)
             if key and self._scores.setdefault(key, score) != score:
                 raise BadInput(
                     f"{place}: line {self.unmatched[key]} gives this {column} another outcome"
                 )
             self.unmatched.setdefault(key, row.line)
+
+
+def _key(text: str) -> str:
+    """Text that went through a spreadsheet may differ in its spaces and its Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", text).split())
 
 
 def _score(text: str, place: str) -> Score:

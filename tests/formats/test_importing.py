@@ -206,7 +206,7 @@ def three_traces(tmp_path):
     "sheet",
     [
         f"trace_id,passed\n{1:032x},true\n{2:032x},FALSE\n{3:032x},\n",
-        "\ufeffReview of March\r\n\r\nRequest;Outcome\r\nRequest 1;Pass\r\nRequest 2;fail\r\n",
+        "\ufeffReview of March\r\n\r\nRequest;Outcome\r\nRequest\u00a01;Pass\r\nRequest 2;fail\r\n",
         "notes;ticket;reward\nfine;T-1;1\n;T-2;0,5\n;T-9;1\n",
     ],
 )

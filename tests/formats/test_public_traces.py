@@ -80,7 +80,8 @@ def test_tools_have_their_names(public, figures):
         counts[row["batch"]][row["tool"]] += 1
     for name, found in counts.items():
         wanted = figures[name].get("tool_calls_by_name", found)
-        assert found == {tool.removeprefix("execute_tool "): n for tool, n in wanted.items()}, name
+        # Some of the expected names are those of spans, such as `running tool: NAME`.
+        assert found == {tool.split()[-1]: count for tool, count in wanted.items()}, name
 
 
 def test_published_pass_rates_and_costs_come_out(public):

@@ -84,6 +84,12 @@ def test_cached_tokens_count_once_whether_or_not_the_input_includes_them(tmp_pat
     assert task.task["cost_usd"] == pytest.approx(0.04340025)
 
 
+def test_an_operation_of_an_unknown_name_is_a_model_call_but_an_embedding_is_not(ws):
+    names = ("responses", "embeddings")
+    spans = [span(n, chat(HELLO) | {"gen_ai.operation.name": op}) for n, op in enumerate(names, 1)]
+    assert imported(ws, request(*spans))[0].model_calls == 1
+
+
 def test_when_no_tool_is_traced_the_calls_come_from_the_messages(ws):
     _, task = imported(ws, request(span(1, chat(MESSAGES[:2])), span(2, chat(MESSAGES))))
     assert [(call["args"], call["text"]) for call in task.tool_calls] == [({"order": 7}, "shipped")]

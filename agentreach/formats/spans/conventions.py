@@ -36,10 +36,15 @@ _KIND_NAMES = (
     "ai.operationId",
 )
 _MODEL_KINDS = "llm generation chat chat_model completion text_completion generate_content call_llm"
+_OTHER_KINDS = (
+    "span event chain task workflow invoke_workflow create_agent embedding embeddings doembed "
+    "embed retriever retrieval rerank reranker guardrail evaluator generatetext streamtext"
+)
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys([*_MODEL_KINDS.split(), "dogenerate", "dostream"], "model"),
     **dict.fromkeys(["tool", "execute_tool", "toolcall"], "tool"),
     **dict.fromkeys(["agent", "invoke_agent"], "agent"),
+    **dict.fromkeys(_OTHER_KINDS.split(), "other"),
 }
 
 
@@ -78,8 +83,9 @@ def kind_of(span: Span) -> Kind:
     attributes = span.attributes
     if "pydantic_ai.all_messages" in attributes:
         return "agent"
-    if (name := first(attributes, *_KIND_NAMES)) is not None:
-        return _KINDS.get(str(name).strip('"').rpartition(".")[2].lower(), "other")
+    name = str(first(attributes, *_KIND_NAMES)).strip('" ').rpartition(".")[2].lower()
+    if kind := _KINDS.get(name):
+        return kind
     if "gen_ai.tool.name" in attributes:
         return "tool"
     is_model = "gen_ai.request.model" in attributes and "embed" not in span.name.lower()
