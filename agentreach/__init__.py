@@ -7,6 +7,9 @@ if TYPE_CHECKING:
     from agentreach.evaluation.cases import Case as Case
     from agentreach.evaluation.checks import Score as Score
     from agentreach.models.function import FunctionModel as FunctionModel
+    from agentreach.models.providers import AnthropicModel as AnthropicModel
+    from agentreach.models.providers import OpenAIChatModel as OpenAIChatModel
+    from agentreach.models.providers import OpenAIResponsesModel as OpenAIResponsesModel
     from agentreach.protocol.errors import AgentreachError as AgentreachError
     from agentreach.protocol.errors import BadInput as BadInput
     from agentreach.protocol.errors import TaskBusy as TaskBusy
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
     from agentreach.protocol.messages import Usage as Usage
     from agentreach.protocol.users import User as User
     from agentreach.runtime.agent import Agent as Agent
+    from agentreach.runtime.callables import FunctionAgent as FunctionAgent
     from agentreach.runtime.graphs.graph import Graph as Graph
     from agentreach.runtime.graphs.nodes import Node as Node
     from agentreach.runtime.graphs.slots import Slot as Slot
@@ -29,6 +33,7 @@ if TYPE_CHECKING:
     from agentreach.tools.declaration import Tool as Tool
     from agentreach.tools.declaration import ToolContext as ToolContext
     from agentreach.tools.declaration import tool as tool
+    from agentreach.tools.mcp import mcp_tools as mcp_tools
     from agentreach.workspace import Workspace as Workspace
 
 __version__ = "0.1.0"
@@ -37,13 +42,17 @@ __version__ = "0.1.0"
 _MODULES = {
     "Agent": "runtime.agent",
     "AgentreachError": "protocol.errors",
+    "AnthropicModel": "models.providers",
     "BadInput": "protocol.errors",
     "Case": "evaluation.cases",
+    "FunctionAgent": "runtime.callables",
     "FunctionModel": "models.function",
     "Graph": "runtime.graphs.graph",
     "Message": "protocol.messages",
     "Node": "runtime.graphs.nodes",
     "NotSent": "protocol.failures",
+    "OpenAIChatModel": "models.providers",
+    "OpenAIResponsesModel": "models.providers",
     "OutcomeUnknown": "protocol.failures",
     "Partial": "tools.declaration",
     "Reply": "protocol.messages",
@@ -60,6 +69,7 @@ _MODULES = {
     "Usage": "protocol.messages",
     "User": "protocol.users",
     "Workspace": "workspace",
+    "mcp_tools": "tools.mcp",
     "tool": "tools.declaration",
 }
 __all__ = list(_MODULES)

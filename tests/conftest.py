@@ -83,3 +83,12 @@ def cli():
         return Finished(done.returncode, done.stdout, done.stderr)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def demo_folder(cli, tmp_path_factory):
+    """A workspace in which `agentreach demo` has run. Copy it before changing anything."""
+    folder = tmp_path_factory.mktemp("demo")
+    done = cli(folder, "demo")
+    assert done.code == 0, done.err
+    return folder

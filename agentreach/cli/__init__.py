@@ -2,6 +2,8 @@
 
 from importlib import import_module
 
+import typer
+
 from agentreach.cli.app import app
 
 # In the order of `--help`.
@@ -17,7 +19,11 @@ _GROUPS = (
 )
 
 
-def main() -> None:
+def load_commands() -> typer.Typer:
     for group in _GROUPS:
         import_module(f"agentreach.cli.{group}")
-    app(prog_name="agentreach")
+    return app
+
+
+def main() -> None:
+    load_commands()(prog_name="agentreach")

@@ -1,25 +1,37 @@
 """Commands for a first look."""
 
-from typing import Annotated, Any
+from importlib import import_module
+from typing import Annotated, Any, Literal
 
 import typer
 
 import agentreach as ar
 from agentreach.cli.app import command
+from agentreach.protocol.errors import BadInput
 
 
 @command("demo", creates=True)
 def demo(
     ws: "ar.Workspace",
+    example: Annotated[
+        Literal["support", "graph", "workflow"],
+        typer.Argument(metavar="EXAMPLE", help="support, graph or workflow."),
+    ] = "support",
     model: Annotated[
         str | None, typer.Option(help="A real model, such as openai:gpt-4.1-mini.")
     ] = None,
     sample: Annotated[int | None, typer.Option(help="Only this many of the 300 cases.")] = None,
 ) -> Any:
-    """Replay a support desk under two prompts and write the regression report."""
-    from agentreach.demo.support import run_demo
+    """Replay a support desk under two prompts and write the regression report.
 
-    return run_demo(ws, model, sample)
+    `demo graph` shows a task graph instead, and `demo workflow` a multi-agent workflow.
+    """
+    run_demo = import_module(f"agentreach.demo.{example}").run_demo
+    if example == "support":
+        return run_demo(ws, model, sample)
+    if model or sample:
+        raise BadInput("--model and --sample apply to the support demo only")
+    return run_demo(ws)
 
 
 @command("init", creates=True)

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import secrets
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -166,7 +167,13 @@ class Vault:
             return None
         redacted = self._value(parsed, "", None)
         unchanged = redacted == parsed and "\\u" not in text
-        return text if unchanged else json.dumps(redacted, ensure_ascii=False)
+        if unchanged:
+            return text
+        # Keep the layout if possible: a replay that is given pseudonyms writes this same text.
+        with suppress(ValueError):
+            if "\\u" not in text and json.loads(in_place := self._prose(text, "")) == redacted:
+                return in_place
+        return json.dumps(redacted, ensure_ascii=False)
 
     def _value(self, value: Any, label: str, kind: str | None) -> Any:
         if kind is None and type(value) is str:
@@ -188,7 +195,7 @@ class Vault:
         return value
 
     def _name(self, name: str) -> str:
-        """A key or a tool's name. Nearly all are plain words, in which no built-in rule can match."""
+        """A key or a tool's name. Most are plain words, in which no built-in rule can match."""
         plain_words = name.isascii() and name.replace("_", "").isalpha() and len(name) < 16
         return name if plain_words and not self._settings.patterns else self._prose(name, "")
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agentreach.privacy.redactor import Vault
-from agentreach.protocol.canonical import canonical_json, digest, plain
+from agentreach.protocol.canonical import digest, plain
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.events import Mode
 from agentreach.protocol.messages import Message
@@ -73,8 +73,11 @@ class Assignment:
         """The `context` of the task's record."""
         turns = [turn_to_json(vault.message(turn)) for turn in self.turns]
         user_id = vault.text(self.user.id)
+        # With no user, this is the id that an import gives the same request.
+        said = [turn["text"] + "".join(turn.get("images", ())) for turn in turns]
+        said += [] if self.user == ANONYMOUS else [user_id]
         start = {
-            "case_id": self.case_id or digest(canonical_json([user_id, turns])),
+            "case_id": self.case_id or digest("\n".join(said)),
             "request": next((turn["text"] for turn in turns if turn["role"] == "user"), ""),
             "user_id": user_id,
             "time": time.time(),

@@ -9,7 +9,7 @@ from typing import Any
 
 from agentreach.protocol.tokens import estimate_tokens
 from agentreach.runtime.run import Runnable
-from agentreach.tools.declaration import Tool
+from agentreach.tools.declaration import Contract, Tool
 from agentreach.tools.policy import Policy
 from agentreach.tracing.store import TraceStore
 
@@ -54,6 +54,7 @@ def lint(agents: Sequence[Runnable], policy: Policy, traces: TraceStore) -> Find
         tools |= own
     for tool in tools.values():
         findings += _lint_description(tool)
+        findings += _lint_duration(tool.name, policy.contract(tool.name, tool.contract))
     if agents:
         findings += _lint_policy(policy, tools)
     findings += _lint_traces(traces, tools, policy)
@@ -87,6 +88,13 @@ def _lint_description(tool: Tool) -> Iterator[Finding]:
         yield Finding("long-description", tool.name, advice)
     elif not tokens:
         yield Finding("no-description", tool.name, "has no docstring to say when to use it.")
+
+
+def _lint_duration(name: str, contract: Contract) -> Iterator[Finding]:
+    expected = contract.expected_duration
+    if expected and contract.timeout < TIMEOUT_OVER_P99 * expected:
+        advice = f"usually takes {expected:g} s, but times out after {contract.timeout:g} s."
+        yield Finding("timeout", name, advice)
 
 
 def _lint_policy(policy: Policy, tools: Mapping[str, Tool]) -> Iterator[Finding]:

@@ -230,7 +230,7 @@ class ObservedTask:
 
     def _redact(self, message: Message) -> Message:
         vault, data = self._vault, message.provider_data
-        return Message(
+        hidden = Message(
             message.role,
             message.text and vault.text(message.text),
             [vault.call(call) for call in message.tool_calls],
@@ -239,6 +239,10 @@ class ObservedTask:
             [url if url.startswith("data:") else vault.text(url) for url in message.images],
             data and vault.value(plain(data)),
         )
+        # Anthropic signs thinking together with its history, so a pseudonym in either voids it.
+        if data and "anthropic" in data and vault.real_values:
+            hidden.provider_data = None
+        return hidden
 
     def _reach(self, thread: ContextTree, messages: Sequence[Message], time: float | None) -> None:
         """Make `messages` the thread's history, adding only those that are new at their place."""

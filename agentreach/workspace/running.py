@@ -68,6 +68,10 @@ class Running(WorkspaceBase):
     def load_agent(self, agent: Any) -> Runnable:
         """An agent, or the one that `module:attribute` names."""
         found = load_object(agent, self.path) if isinstance(agent, str) else agent
+        if callable(found) and not hasattr(found, "execute"):
+            from agentreach.runtime.callables import FunctionAgent
+
+            return FunctionAgent(found)
         if not (hasattr(found, "execute") and hasattr(found, "describe")):
             raise BadInput(f"{agent!r} is not an agent")
         return found  # type: ignore[no-any-return]

@@ -92,7 +92,7 @@ def support(ws, client):
                 try:
                     tool = {"find": find, "refund": refund}[call.function.name]
                     result = tool(**json.loads(call.function.arguments))
-                    text = result if isinstance(result, str) else json.dumps(result.model_dump())
+                    text = result if isinstance(result, str) else result.model_dump_json()
                 except NoSuchOrder as error:
                     text = f"No order {error}"
                 messages += [said, {"role": "tool", "tool_call_id": call.id, "content": text}]
@@ -314,3 +314,29 @@ def test_a_function_can_shadow_an_agent(ws, support):
     assert rows(ws, "SELECT batch, tool, answered_by FROM tool_calls") == [
         ("shadow", "refund", "stub")
     ]
+
+
+def test_a_loop_that_rewords_its_request_and_its_results_is_replayed_exactly(ws, client):
+    def wordy(request):
+        asked = [{"role": "user", "content": f"find {request}"}]
+        said = client.chat.completions.create(model="m", messages=asked).choices[0].message
+        text = f"It is {find(request).status}"
+        asked += [said, {"role": "tool", "tool_call_id": "call_0", "content": text}]
+        return client.chat.completions.create(model="m", messages=asked).choices[0].message.content
+
+    with ws.task("A1"):
+        wordy("A1")
+    replay(ws, wordy, ws.promote("live"))
+    assert effects == ["find A1"]
+    assert rows(ws, "SELECT output FROM tasks") == [("It is shipped",)] * 2
+
+
+def test_a_replayed_function_cannot_start_a_live_task(ws):
+    model = ar.FunctionModel(lambda messages: ar.ToolCall("refund", {"order": "A1"}))
+    replay(ws, lambda request: ws.run(ar.Agent("inner", model, tools=[refund]), request).output)
+    assert effects == []
+    assert "cannot start" in rows(ws, "SELECT reason FROM tasks")[0][0]
+
+
+def test_a_plain_function_is_an_agent(ws):
+    assert ws.run(lambda request: request.upper(), "hi").output == "HI"

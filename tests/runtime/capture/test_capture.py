@@ -411,3 +411,10 @@ assert not {{"pandas", "plotly", "anthropic"}} & set(sys.modules)
     assert (done.returncode, done.stderr) == (0, "")
     tasks = ar.Workspace(tmp_path).traces.rows("SELECT status, model_calls FROM tasks")
     assert tasks == [{"status": "done", "model_calls": 1}] * 2
+
+
+def test_a_signature_that_redaction_has_voided_is_not_kept(server, make, read):
+    server.play(claude({"type": "thinking", "thinking": "Hm", "signature": "s"}, "Hi"))
+    messages = [{"role": "user", "content": PHONE}]
+    make(anthropic.Anthropic).messages.create(model="m", max_tokens=9, messages=messages)
+    assert read("steps", "provider_data") == [(None,), (None,)]

@@ -1,0 +1,77 @@
+"""The words of the reference that no docstring holds."""
+
+TABLES = {
+    "tasks": ("One row for each task, kept up to date.", ["task_starts"]),
+    "decisions": ("One row for each model call.", ["steps"]),
+    "tool_calls": ("One row for each tool call that has a result.", ["steps"]),
+    "messages": (
+        "Every message of every task, once. Follow `parent` from a decision to rebuild its history.",
+        ["steps"],
+    ),
+    "transitions": ("One row for each change of state.", ["transitions"]),
+    "scores": ("One row for each check of a task.", ["scores"]),
+    "notes": ("Retries, approvals, operators' actions and the like.", ["notes"]),
+    "definitions": ("Instructions and tool definitions, stored once.", ["definitions"]),
+}
+
+_TOTAL = "The sum over its decisions, judges left out. NULL if any of them is unknown."
+
+COLUMNS = {
+    "*": {
+        "load": "The number of the load that stored the row. Filtering on it skips older data.",
+        "kind": "`message`, `decision` or `tool_call`.",
+    },
+    "tasks": {
+        "status": "`running`, `waiting`, `done`, `failed` or `diverged`.",
+        "passed": "False if a check failed, true if all passed, and otherwise NULL (unscored).",
+        "output": "The answer.",
+        "state": "The state that it is in.",
+        "reason": "Why it entered that state.",
+        "error_code": "The [error](errors.md) that ended it.",
+        "started_at": "When it began.",
+        "ended_at": "When it ended.",
+        "latency_ms": "Working time. Waiting for people or for a resume is left out.",
+        "model_calls": "Its decisions, judges left out.",
+        "tool_calls": "Its tool calls.",
+        "input_tokens": _TOTAL,
+        "cached_input_tokens": _TOTAL,
+        "output_tokens": _TOTAL,
+        "cost_usd": _TOTAL,
+        "first_load": "The lowest `load` of its rows in other tables.",
+        "last_load": "The highest.",
+    },
+    "tool_calls": {"result": "The result, exactly as the model saw it."},
+    "environment": {
+        "OPENAI_API_KEY": "The key for `openai:` and `openai-responses:` models.",
+        "OPENAI_BASE_URL": "A compatible server to use in OpenAI's place.",
+        "ANTHROPIC_API_KEY": "The key for `anthropic:` models.",
+        "AGENTREACH_PSEUDONYM_KEY": "Gives several machines the same pseudonyms.",
+        "AGENTREACH_STATE_URL": "A `postgresql://` or `redis://` state store, in SQLite's place.",
+        "AGENTREACH_APPROVAL_WEBHOOK": "Overrides `approvals.webhook`, for a URL that is a secret.",
+        "AGENTREACH_LOG": "`info` writes a JSON line for each event to standard error.",
+    },
+    "errors": {
+        "ERR_DATA_INVALID": "A call's arguments are not JSON or do not fit the tool's schema.",
+        "ERR_TOOL_UNKNOWN": "The model called a tool that does not exist.",
+        "ERR_PROTOCOL_VIOLATION": "A reply was empty, or a hand-off broke its schema.",
+        "ERR_REPLY_CUT_OFF": "The reply ended early. None of its calls ran.",
+        "ERR_REDACTION_FAILED": "Something could not be redacted, so it was withheld.",
+        "ERR_RESULT_TOO_LARGE": "A result was past the size limit, so it was withheld.",
+        "ERR_EXECUTION_FAILED": "A tool or an agent raised some other exception.",
+        "ERR_CONNECTION_FAILED": "A connection was refused or dropped.",
+        "ERR_TOOL_TIMEOUT": "No answer came in time.",
+        "ERR_DOWNSTREAM_FAILED": "The downstream answered with a 5xx.",
+        "ERR_RATE_LIMITED": "The downstream answered with a 429.",
+        "ERR_REFUSED": "The tool raised `ar.ToolError`.",
+        "ERR_PERMISSION_DENIED": "The user may not use the tool.",
+        "ERR_APPROVAL_REJECTED": "A person rejected the call.",
+        "ERR_APPROVAL_EXPIRED": "Nobody decided in time.",
+        "ERR_STEP_LIMIT": "The task reached `max_steps`.",
+        "ERR_TOKEN_LIMIT": "The task reached `max_tokens`.",
+        "ERR_COST_LIMIT": "The task reached `max_cost_usd`.",
+        "ERR_TIME_LIMIT": "The task reached `max_seconds`.",
+        "ERR_CANCELLED": "An operator cancelled the task.",
+        "ERR_NOT_RECORDED": "A replay made a call that the recording lacks. The task diverged.",
+        "ERR_MODEL_FAILED": "The model could not be reached or raised. The task can be resumed.",
+    },
+}
