@@ -1,7 +1,7 @@
 """The five headline metrics of running agents, overall and broken down."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 Breakdown = Literal["tool", "tag", "version", "hour", "day"]
 
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
-METRICS = {
+METRICS: dict[str, tuple[str, Callable[[float | None], str]]] = {
     "completion_rate": ("Completion", say.percent),
     "tool_success_rate": ("Tool success", say.percent),
     "abnormal_rate": ("Abnormal", say.percent),

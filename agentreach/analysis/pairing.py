@@ -55,7 +55,8 @@ class PairedCase:
             next((task for task in tasks if task.passed is passed), tasks[0])
             for tasks, passed in zip((self.a, self.b), wanted, strict=True)
         )
-        return a, b
+        source = next((task for task in self.a if task.task_id == b.parent_task_id), a)
+        return source if wanted[0] in (None, source.passed) else a, b
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 from agentreach.analysis import wording as say
@@ -56,8 +57,7 @@ class RolloutStatus(Result):
 
     @property
     def next_stage(self) -> Stage | None:
-        stages = list(STAGE_SHARES)
-        return next(iter(stages[stages.index(self.stage) + 1 :]), None)
+        return dict(pairwise(STAGE_SHARES)).get(self.stage)
 
     @property
     def exit_code(self) -> int:
@@ -100,7 +100,10 @@ def rollout_status(
         meter = Meter(store, tasks + live)
     checks = [Check("Red line", line.deed, "none", "roll back") for line in crossed]
     checks = checks or [Check("Red lines", "none", "none", "advance")]
-    checks += _Stage(tasks, meter, settings).checks()
+    if settings.stage == "off":
+        checks.append(Check("Stage", "off", "a stage that reaches users", "hold"))
+    else:
+        checks += _Stage(tasks, meter, settings).checks()
     return RolloutStatus(
         settings.name, settings.stage, checks, meter.measure(tasks), meter.measure(live)
     )

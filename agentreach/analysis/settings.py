@@ -9,7 +9,7 @@ from agentreach.protocol.documents import Document
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Amount = Annotated[float, Field(ge=0)]
-Stage = Literal["internal", "shadow", "partial", "all"]
+Stage = Literal["internal", "shadow", "partial", "all", "off"]
 
 STAGE_SHARES: dict[Stage, float] = {"internal": 0.0, "shadow": 0.05, "partial": 0.2, "all": 1.0}
 
@@ -64,7 +64,8 @@ class RolloutSettings(Document):
     name: str = "rollout"
     """Marks the rollout's tasks, and seeds the split of users."""
     stage: Stage = "internal"
-    """In `internal` and `shadow` the candidate's writes are intercepted; later it serves users."""
+    """In `internal` and `shadow` the candidate's writes are intercepted; later it serves users.
+    `off` gives it to nobody."""
     internal_users: list[Annotated[str, Field(coerce_numbers_to_str=True)]] = []
     """Users who get the candidate at every stage."""
     min_days: Amount = 3
@@ -81,7 +82,7 @@ class RolloutSettings(Document):
     @property
     def share(self) -> float:
         """The share of all other users who get the candidate."""
-        return STAGE_SHARES[self.stage]
+        return STAGE_SHARES.get(self.stage, 0.0)
 
 
 class AnalysisSettings(Document):

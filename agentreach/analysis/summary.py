@@ -197,7 +197,7 @@ class Batches(Result):
 
     def lines(self) -> list[tuple[str, ...]]:
         header = ("Batch", "Pinned as", "Model", "Latest (UTC)", "Tasks", "Scored", "Pass rate")
-        return [header] + [
+        rows = [
             (
                 row["batch"],
                 ", ".join(row["pinned_as"]),
@@ -209,6 +209,7 @@ class Batches(Result):
             )
             for row in self.rows
         ]
+        return [header, *rows]
 
     def __str__(self) -> str:
         return say.aligned(self.lines()) if self.rows else NO_BATCHES

@@ -25,11 +25,13 @@ class Nothing:
 
 
 def explain_missing(missing: Sequence[str], present: Batches, advice: str) -> Nothing:
-    from IPython.display import HTML, display
+    from IPython.display import publish_display_data
 
     text = (
         f"This workspace has no batch {say.listed(missing)}, so there is nothing to show. {advice} "
         "Then set the parameters in the first cell, and run the notebook again."
     )
-    display(HTML(card(None, notice(prose(text))) + (batches(present) if present.rows else "")))
+    html = card(None, notice(prose(text))) + (batches(present) if present.rows else "")
+    shown = {"text/plain": text, "text/html": str(html)}
+    publish_display_data(shown)  # type: ignore[no-untyped-call]
     return Nothing()

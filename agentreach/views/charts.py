@@ -16,9 +16,9 @@ from agentreach.analysis.verdict import Verdict
 from agentreach.views import style
 from agentreach.views.style import explain_absence, figure, label
 
-MOST_TAGS = 7
+MOST_TAGS = 6
 MOST_BARS = 15
-MOST_STEP_BARS = 30
+MOST_STEP_BARS = 16
 _SIDES = (style.BASELINE, style.CANDIDATE)
 _NO_OUTCOMES = "No case is scored in both batches. Replay a case set, or run agentreach rescore."
 
@@ -80,10 +80,13 @@ def pass_rates(diff: Diff) -> go.Figure:
         return explain_absence(chart, _NO_OUTCOMES)
     tags = [{tag for task in case.a + case.b for tag in task.tags} for case in cases]
     counts = Counter(tag for own in tags for tag in sorted(own))
-    commonest = [tag for tag, count in counts.most_common() if count < len(cases)][:MOST_TAGS]
+    flips = Counter(
+        tag for case, own in zip(cases, tags, strict=True) if case.change for tag in own
+    )
+    narrower = [tag for tag, count in counts.most_common() if count < len(cases)]
+    chosen = sorted(narrower, key=lambda tag: -flips[tag])[:MOST_TAGS]
     parts = [("All cases", cases)] + [
-        (tag, [case for case, own in zip(cases, tags, strict=True) if tag in own])
-        for tag in commonest
+        (tag, [case for case, own in zip(cases, tags, strict=True) if tag in own]) for tag in chosen
     ]
     names = [f"{label(name, 24)}<br>({len(part):,})" for name, part in parts]
     for side, batch, colour in zip("ab", (diff.a, diff.b), _SIDES, strict=True):
@@ -96,12 +99,13 @@ def pass_rates(diff: Diff) -> go.Figure:
             y=values,
             marker_color=colour,
             error_y=_error_bars(values, [(100 * low, 100 * high) for low, high in bounds]),
-            text=[f"{value:.0f}%" for value in values],
+            text=[f"{value:.0f}" for value in values],
+            textangle=0,
             insidetextanchor="start",
             customdata=[f"{r.passed:,} of {r.scored:,}; {r.range}" for r in rates],
             hovertemplate="%{y:.1f}% (%{customdata})",
         )
-    return chart.update_layout(yaxis_range=[0, 103], bargap=0.3 if commonest else 0.7)
+    return chart.update_layout(yaxis_range=[0, 103], bargap=0.3 if chosen else 0.7)
 
 
 def steps(diff: Diff) -> go.Figure:
@@ -109,20 +113,20 @@ def steps(diff: Diff) -> go.Figure:
     sides = diff.pairing.comparable_tasks()
     if not all(sides):
         return explain_absence(chart, "No case has a finished task in both batches.")
-    most = max(task.steps for tasks in sides for task in tasks)
-    width = most // MOST_STEP_BARS + 1
+    taken = [task.steps for tasks in sides for task in tasks]
+    width = max(taken) // MOST_STEP_BARS + 1
+    starts = range(min(taken) // width * width, max(taken) + 1, width)
     for tasks, batch, colour in zip(sides, (diff.a, diff.b), _SIDES, strict=True):
         bins = Counter(task.steps // width * width for task in tasks)
         mean = sum(task.steps for task in tasks) / len(tasks)
         chart.add_bar(
             name=f"{label(batch)}: mean {mean:.1f}",
-            x=[start + (width - 1) / 2 for start in bins],
-            y=[100 * count / len(tasks) for count in bins.values()],
+            x=[f"{start}–{start + width - 1}" if width > 1 else f"{start}" for start in starts],
+            y=[100 * bins[start] / len(tasks) for start in starts],
             marker_color=colour,
-            customdata=[f"{s} to {s + width - 1}" if width > 1 else s for s in bins],
-            hovertemplate="%{y:.1f}% took %{customdata} steps",
+            hovertemplate="%{y:.1f}% took %{x} steps",
         )
-    return chart.update_layout(xaxis_dtick=1 if most <= 20 else None)
+    return chart.update_layout(xaxis_type="category")
 
 
 def failure_causes(failures: Failures) -> go.Figure:

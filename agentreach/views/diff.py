@@ -112,7 +112,7 @@ def _group_row(group: Group, with_causes: bool) -> list[Content]:
         f"{len(group.cases):,}",
         badge(broken, "bad") if group.broken else "0",
         badge(f"{group.fixed:,}", "good") if group.fixed else "0",
-        f"{group.steps_change:+z.1f}",
+        f"{group.steps_change:+z.1f}".replace("+0.0", "0"),
     ]
 
 

@@ -5,7 +5,8 @@ from functools import cache
 from importlib.resources import files
 from typing import Literal
 
-from markupsafe import Markup, escape
+from markupsafe import Markup as Markup
+from markupsafe import escape
 
 Tone = Literal["good", "bad", "warn", "plain"]
 Content = str | int | None | Iterable["Content"]

@@ -7,8 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-# What every report needs is loaded while the parent loads papermill.
 _LAUNCH = (
+    # The workspace's own modules must not shadow the kernel's. IPython adds the folder back later.
+    "import sys; sys.path[:] = filter(None, sys.path);"
+    # What every report needs is loaded while the parent loads papermill.
     "import duckdb, nbformat, pandas, plotly.graph_objects, plotly.io;"
     # Another renderer would put the whole of plotly.js into the executed notebook.
     "plotly.io.renderers.default = 'plotly_mimetype';"
@@ -23,8 +25,7 @@ def own_kernel(folder: Path) -> Iterator[Any]:
     from jupyter_client.manager import AsyncKernelManager
     from jupyter_core.utils import run_sync
 
-    # -P keeps a workspace's own `pandas.py` or `json.py` out of the kernel's start.
-    argv = [sys.executable, "-P", "-c", _LAUNCH, "-f", "{connection_file}"]
+    argv = [sys.executable, "-c", _LAUNCH, "-f", "{connection_file}"]
     clients = []
 
     class Manager(AsyncKernelManager):

@@ -68,8 +68,9 @@ def execute(source: Path, target: Path, parameters: dict[str, Any], folder: Path
 def _read(path: Path) -> "NotebookNode":
     import nbformat
 
+    text = read_text(path)
     try:
-        notebook: NotebookNode = nbformat.reads(read_text(path), as_version=4)
+        notebook: NotebookNode = nbformat.reads(text, 4)  # type: ignore[no-untyped-call]
         nbformat.validate(notebook)
     except (ValueError, AttributeError, nbformat.ValidationError) as error:
         raise BadInput(f"{path}: is not a notebook: {str(error).splitlines()[0]}") from None

@@ -108,13 +108,35 @@ def diff(tmp_path_factory):
 )
 def test_a_split_has_its_cause_and_the_text_that_differs(diff, case, cause, text_a, text_b):
     split = diff.case(case).first_split
-    ((a, b),) = split.evidence[0].excerpts
+    a, b = split.evidence[0].excerpts[0]
     assert (split.cause, text_a in a, text_b in b) == (cause, True, True)
 
 
 def test_the_evidence_names_the_message(diff):
     evidence = diff.case("clock").first_split.evidence[0]
     assert evidence.where == "message 3, the result of `query_order`"
+
+
+def test_a_clock_does_not_hide_the_data_that_differs_far_below_it(ws):
+    for n, (batch, last) in enumerate((("a", REFUND), ("b", NOTIFY))):
+        turn = look(at=f"2026-01-05T10:00:0{n}Z", notes="x" * 5000, total=n)
+        record(ws, task(batch, "1", turn, last))
+    split = ws.diff("a", "b").case("1").first_split
+    assert (split.cause, split.evidence[0].excerpts[0]) == ("tool_data", ("total: 0", "total: 1"))
+
+
+@pytest.mark.parametrize(
+    ("swap", "cause"),
+    [({"instructions": "New."}, "instructions"), ({"drop_fields": {"look": ["x"]}}, "tool_data")],
+)
+def test_in_a_decision_replay_every_change_has_its_own_cause(ws, swap, cause):
+    for other in ("refund", "notify"):
+        record(ws, task("a", "1", call("look", {}, {"x": other}), call(other), "Done."))
+    model = ar.FunctionModel(lambda messages: ar.ToolCall("look", {}))
+    ws.replay_decisions("a", batch="b", model=model, **swap)
+    case = ws.diff("a", "b").case("1")
+    assert case.b.parent_task_id == case.a.task_id
+    assert [(c.decision_b, c.cause) for c in case.changes[:2]] == [(2, cause), (3, cause)]
 
 
 def test_an_equal_context_leaves_only_noise(diff):

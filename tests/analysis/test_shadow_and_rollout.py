@@ -4,6 +4,7 @@ import time
 import pytest
 
 import agentreach as ar
+from agentreach.analysis.settings import RolloutSettings
 from benchmarks.scripted import call, record, task
 
 
@@ -109,6 +110,11 @@ def rollouts(tmp_path_factory):
 def test_the_advice_and_its_reason(rollouts, name, options, advice, reason):
     status = rollouts.rollout_status(name=name, stage="partial", **options)
     assert (status.advice, reason in " ".join(status.reasons)) == (advice, True), status
+
+
+def test_a_rollout_that_is_off_reaches_nobody_and_holds(rollouts):
+    assert RolloutSettings(stage="off").share == 0
+    assert rollouts.rollout_status(name="good", stage="off").advice == "hold"
 
 
 def test_the_command_exits_with_the_advice(rollouts, cli):

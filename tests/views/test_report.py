@@ -1,3 +1,4 @@
+import asyncio
 import json
 import shutil
 import subprocess
@@ -110,10 +111,15 @@ def test_printing_opens_the_cases(opened):
 
 def test_a_failing_cell_is_named_and_its_notebook_kept(ws):
     record(ws, task("a", "1"))
-    cells = [new_code_cell("print('before')"), new_code_cell("1 / 0")]
+    cells = [new_code_cell("import helper"), new_code_cell("1 / 0")]
+    (ws.path / "helper.py").write_text("print('before')")
     nbformat.write(new_notebook(cells=cells), ws.path / "notebooks" / "regression.ipynb")
-    with pytest.raises(NotebookFailed, match=r"cell 2 \(1 / 0\): ZeroDivisionError") as failure:
+
+    async def in_a_running_loop():
         ws.report("a", "a")
+
+    with pytest.raises(NotebookFailed, match=r"cell 2 \(1 / 0\): ZeroDivisionError") as failure:
+        asyncio.run(in_a_running_loop())
     assert list((ws.path / "reports").iterdir()) == [failure.value.notebook]
     assert "before\\n" in failure.value.notebook.read_text()
 

@@ -19,19 +19,24 @@ class Pair(NamedTuple):
     def changed(self) -> bool:
         return self.a is None or self.b is None or self.a.action != self.b.action
 
+    @property
+    def splits(self) -> bool:
+        """Whether all that follows is a knock-on."""
+        return self.changed and not any(step and step.aside for step in (self.a, self.b))
+
 
 def align(a: Sequence[Step], b: Sequence[Step]) -> list[Pair]:
     """First by history, then in step while the actions agree, and then by tool sequence."""
     pairs = _by_history(a, b)
     taken = {step for pair in pairs for step in (pair.a, pair.b)}
     a, b = ([step for step in side if step not in taken] for side in (a, b))
-    split = any(pair.changed for pair in pairs)
+    split = any(pair.splits for pair in pairs)
     done = 0
     for first, second in zip_longest(a, b):
         if split:
             break
         pairs.append(Pair(first, second, True))
-        split, done = pairs[-1].changed, done + 1
+        split, done = pairs[-1].splits, done + 1
     return pairs + list(_by_tools(a[done:], b[done:]))
 
 

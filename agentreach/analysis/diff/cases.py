@@ -163,7 +163,9 @@ class CaseComparer:
 
 
 def _from(step: Step | None, runs: dict[str, Run]) -> list[Step]:
-    return runs[step.task_id].threads[step.thread][step.number - 1 :] if step else []
+    if step is None or step.aside:
+        return [step] if step else []
+    return runs[step.task_id].threads[step.thread][step.number - 1 :]
 
 
 def _began(pairs: Sequence[Pair]) -> tuple[bool, float]:

@@ -13,7 +13,7 @@ from agentreach.analysis.diff.groups import Group, by_first_split, by_habit, mos
 from agentreach.analysis.diff.steps import read_cases
 from agentreach.analysis.diff.volatile import VolatileField, proposed_settings
 from agentreach.analysis.fields import Rules
-from agentreach.analysis.pairing import Pairing
+from agentreach.analysis.pairing import Outcome, Pairing
 from agentreach.analysis.result import Result
 from agentreach.analysis.settings import DiffSettings
 from agentreach.analysis.tasks import failed_checks
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from plotly.graph_objects import Figure
 
-_WORST_FIRST = ("broken", "diverged", "fixed", "unscored", "both fail", "both pass")
+_WORST_FIRST: list[Outcome] = ["broken", "diverged", "fixed", "unscored", "both fail", "both pass"]
 _DEFINITIONS = """
     SELECT hash, text FROM definitions WHERE hash IN (
         SELECT unnest([instructions_hash, tools_hash]) FROM decisions WHERE batch IN (?, ?)
@@ -199,7 +199,7 @@ class Diff(Result):
         return pd.DataFrame([row for case in self.cases for row in case._records()])
 
     def pass_rate_chart(self) -> "Figure":
-        """Both pass rates with their intervals, overall and for the commonest tags."""
+        """Both pass rates with their intervals, overall and for the tags that moved most."""
         return self._draw("charts.pass_rates")
 
     def steps_chart(self) -> "Figure":
@@ -224,5 +224,14 @@ def compare(store: TraceStore, a: str, b: str, settings: DiffSettings) -> Diff:
         case.checks = [(s, *check) for s, task in sides for check in checks.get(task.task_id, ())]
         for change in case.changes:
             change.blame(comparer.census, after_split=change.thread != case.changes[0].thread)
-    cases.sort(key=lambda case: (_WORST_FIRST.index(case.outcome), not case.paired.critical))
-    return Diff(pairing, cases, comparer.census.fields())
+    return Diff(pairing, _worst_first(cases), comparer.census.fields())
+
+
+def _worst_first(cases: list[CaseDiff]) -> list[CaseDiff]:
+    """Within an outcome the ways of splitting take turns, so that the first few show them all."""
+    seen: Counter[tuple[Outcome, str]] = Counter()
+    ranks = {}
+    for case in cases:
+        seen[kind := (case.outcome, case.changes[0].what if case.changes else "")] += 1
+        ranks[case] = (_WORST_FIRST.index(case.outcome), not case.paired.critical, seen[kind])
+    return sorted(cases, key=ranks.__getitem__)

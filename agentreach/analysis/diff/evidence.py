@@ -9,14 +9,14 @@ from typing import Any, Literal
 
 from agentreach.analysis import wording as say
 from agentreach.analysis.diff.steps import Run, Step
-from agentreach.analysis.diff.volatile import Census, Inspection, inspect
+from agentreach.analysis.diff.volatile import MOST_FIELDS, Census, Inspection, inspect
 from agentreach.analysis.fields import ABSENT, Rules, field_changes, tool_result
 from agentreach.protocol.canonical import canonical_json
 
 Part = Literal["instructions", "tools", "tool", "user", "assistant", "model", "ending"]
 
-MOST_EXCERPTS = 6
-EXCERPT_CHARACTERS = 400
+MOST_EDITS = 12
+EXCERPT_CHARACTERS = 800
 _AROUND = 60
 
 
@@ -66,12 +66,14 @@ def _edited_lines(a: str, b: str) -> list[tuple[str, str]]:
     ] or [excerpt(repr(a), repr(b))]
 
 
+def _field_excerpt(path: str, a: Any, b: Any) -> tuple[str, str]:
+    first, second = excerpt(*(side if side is ABSENT else canonical_json(side) for side in (a, b)))
+    return f"{path}: {first}", f"{path}: {second}"
+
+
 def _edited_tools(a: str, b: str) -> list[tuple[str, str]]:
     before, after = ({tool["name"]: tool for tool in json.loads(text)} for text in (a, b))
-    edits = []
-    for path, *sides in field_changes(before, after):
-        first, second = excerpt(*(s if s is ABSENT else canonical_json(s) for s in sides))
-        edits.append((f"{path}: {first}", f"{path}: {second}"))
+    edits = [_field_excerpt(*change) for change in field_changes(before, after)]
     return edits or [(f"in the order {', '.join(before)}", f"in the order {', '.join(after)}")]
 
 
@@ -109,9 +111,11 @@ class Comparer:
         a, b = (self._rules.mask(self._definitions[hash]) for hash in (a, b))
         if a == b:
             return None
-        if part == "tools":
-            return Evidence(part, where, _edited_tools(a, b)[:MOST_EXCERPTS])
-        return Evidence(part, where, _edited_lines(a, b)[:MOST_EXCERPTS], inspect(a, b, part))
+        edits = _edited_tools(a, b) if part == "tools" else _edited_lines(a, b)
+        if len(edits) > MOST_EDITS:
+            where += f" ({MOST_EDITS} of {len(edits):,} edits)"
+        inspection = None if part == "tools" else inspect(a, b, part)._replace(fields=[])
+        return Evidence(part, where, edits[:MOST_EDITS], inspection)
 
     def survey(self, run_a: Run, a: Step, run_b: Run, b: Step) -> None:
         """Count what differs before two comparable decisions. Call it once for a thread."""
@@ -140,20 +144,16 @@ class Comparer:
             sides = (f"{s.role}: {s.text}" if s else ABSENT for s in (a, b))
             return Evidence("user", f"message {number}", [excerpt(*sides)])
         inspection = self._inspect(a, b)
+        excerpts = [
+            _field_excerpt(path.partition(".")[2], first, second)
+            for path, first, second in inspection.fields
+            if path != (a.tool or a.role)
+        ] or _edited_lines(a.text, b.text)[:MOST_FIELDS]
         if step.role == "tool":
             where = f"message {number}, the result of {say.named(step.tool or 'a tool')}"
-            first, second = (self._value(side) for side in (a, b))
-            texts = (v if isinstance(v, str) else canonical_json(v) for v in (first, second))
-            one, other = excerpt(*texts)
-            return Evidence(
-                "tool",
-                where,
-                [(one, other) if one != other else excerpt(a.text, b.text)],
-                inspection,
-            )
+            return Evidence("tool", where, excerpts, inspection)
         part: Part = "assistant" if step.role == "assistant" else "user"
-        where = f"message {number}, from the {step.role}"
-        return Evidence(part, where, [excerpt(a.text, b.text)], inspection)
+        return Evidence(part, f"message {number}, from the {step.role}", excerpts, inspection)
 
     def _value(self, step: Step) -> Any:
         return self._rules.mask(tool_result(step.text), step.tool or "")

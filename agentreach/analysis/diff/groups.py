@@ -47,10 +47,10 @@ class Group(Result):
         return dict(Counter(split.why for split in splits if split).most_common())
 
     @property
-    def harm(self) -> tuple[int, ...]:
-        """Critical cases broken, then cases broken, then diverged; among equals, the larger."""
-        diverged = self.outcomes["diverged"]
-        return self.critical_broken, self.broken, diverged, self.fixed, len(self.cases)
+    def harm(self) -> tuple[float, ...]:
+        """Critical cases broken, cases broken, the share that broke, and then cases diverged."""
+        size, diverged = len(self.cases), self.outcomes["diverged"]
+        return self.critical_broken, self.broken, self.broken / size, diverged, self.fixed, size
 
     def __str__(self) -> str:
         effects = (

@@ -1,6 +1,7 @@
 """Read the steps of paired cases, one case at a time, with hashes that obey the ignore rules."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -49,6 +50,8 @@ class Step:
     time: float | None
     number: int = 0
     """A decision's place among those of its thread, from 1."""
+    aside: bool = False
+    """The conversation went on without it, as in a decision replay, so nothing follows from it."""
 
     @property
     def calls(self) -> list[ToolCall]:
@@ -73,8 +76,11 @@ class Run:
         self.places = {(step.thread, step.position): step for step in steps}
         self.threads: dict[str, list[Step]] = {}
         """The agent's decisions."""
+        children = Counter((step.thread, step.parent) for step in steps)
         for step in steps:
             if step.is_decision:
+                has_siblings = children[step.thread, step.parent] > 1
+                step.aside = has_siblings and (step.thread, step.position) not in children
                 decisions = self.threads.setdefault(step.thread, [])
                 decisions.append(step)
                 step.number = len(decisions)
@@ -91,7 +97,8 @@ class Run:
 
     def rehash(self, rules: Rules) -> None:
         """Work the hashes out again from what the rules leave of each message."""
-        recorded, masked = {}, {}
+        recorded: dict[tuple[str, int], str] = {}
+        masked: dict[tuple[str, int], str] = {}
         for (thread, position), step in self.places.items():
             before = (thread, step.parent)
             history = masked.get(before, EMPTY_HISTORY)

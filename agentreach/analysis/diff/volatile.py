@@ -2,10 +2,12 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
-from agentreach.analysis.fields import leaves, shown
+from agentreach.analysis.fields import ABSENT, FieldChange, leaves, shown
 from agentreach.protocol.documents import dump_yaml
 
 # A date alone is left out: it is far more often data, such as the day of a flight.
@@ -24,6 +26,7 @@ _TELLING_NAME = re.compile(
 )
 _EPOCH_SECONDS = (1e9, 4e9)
 USUAL_SHARE = 0.5
+MOST_FIELDS = 5
 
 
 class Suspect(NamedTuple):
@@ -41,25 +44,27 @@ class Inspection(NamedTuple):
     suspects: dict[Suspect, tuple[str, str]]
     """Each with its two values."""
     only_suspects: bool
+    fields: list[FieldChange]
+    """The first fields that differ, the suspects last."""
 
 
 def inspect(a: Any, b: Any, source: str) -> Inspection:
     """Look for suspects among the differences between two values of one source."""
-    values_a, values_b = _by_path(a, source), _by_path(b, source)
-    suspects, only_suspects = {}, True
-    for path in values_a | values_b:
-        first, second = values_a.get(path, []), values_b.get(path, [])
-        if first == second:
-            continue
-        if len(first) != len(second):
-            only_suspects = False
-            continue
-        for one, other in zip(first, second, strict=True):
-            if one != other:
-                found = _suspects(path, source, one, other)
-                suspects |= found
-                only_suspects &= bool(found)
-    return Inspection(suspects, only_suspects and bool(suspects))
+    suspects: dict[Suspect, tuple[str, str]] = {}
+    real: dict[str, FieldChange] = {}
+    suspected: dict[str, FieldChange] = {}
+    for change in _differences(_by_path(a, source), _by_path(b, source)):
+        suspects |= (found := _suspects(change.field, source, change.a, change.b))
+        (suspected if found else real).setdefault(change.field, change)
+    fields = [*real.values(), *suspected.values()][:MOST_FIELDS]
+    return Inspection(suspects, bool(suspects) and not real, fields)
+
+
+def _differences(a: dict[str, list[Any]], b: dict[str, list[Any]]) -> Iterator[FieldChange]:
+    for path in a | b:
+        if a.get(path) != b.get(path):
+            pairs = zip_longest(a.get(path, ()), b.get(path, ()), fillvalue=ABSENT)
+            yield from (FieldChange(path, one, other) for one, other in pairs if one != other)
 
 
 def _by_path(value: Any, source: str) -> dict[str, list[Any]]:
@@ -70,6 +75,8 @@ def _by_path(value: Any, source: str) -> dict[str, list[Any]]:
 
 
 def _suspects(path: str, source: str, a: Any, b: Any) -> dict[Suspect, tuple[str, str]]:
+    if a is ABSENT or b is ABSENT:
+        return {}
     name = re.sub("[_-]", "", path.rpartition(".")[2].lower())
     is_field = path != source
     telling = bool(_TELLING_NAME.fullmatch(name))
