@@ -20,6 +20,7 @@ from agentreach.formats.runs import Run, Score
 from agentreach.formats.spans.exported import read_exported, with_own_transitions
 from agentreach.formats.spans.span import Span, Traces
 from agentreach.formats.spans.tasks import read_trace
+from agentreach.formats.storing import store_import
 from agentreach.formats.suites import SeveralSuites, Suites
 from agentreach.pricing import PriceList
 from agentreach.privacy.redactor import Redactor
@@ -127,7 +128,7 @@ class _Importer:
             self._check_joins()
         self.result.warnings += [text.format(f"{n:,}") for text, n in self._oddities.items() if n]
         with progress("Storing", None):
-            self.into.store.load()
+            store_import(self.into.store)
         return self.result
 
     def _runs(self, files: Files) -> Iterator[Run]:
