@@ -47,7 +47,7 @@ def source(tmp_path_factory):
     (ws.path / "outcomes.csv").write_text("request,passed\none,1\ntwo,0")
     path = write_lines(ws.path / "in.jsonl", records)
     ws.import_traces(path, "source", outcomes=ws.path / "outcomes.csv")
-    ws.import_traces(write_lines(path, [conversation("elsewhere")]), "another")
+    ws.import_traces(write_lines(path, [request(*trace(3, "elsewhere"))]), "another")
     return ws
 
 
@@ -200,3 +200,13 @@ def test_a_collector_that_does_not_take_the_spans_is_an_error(source, collector,
     collector.answer = answer
     with pytest.raises(AgentreachError, match=f"took 0 spans.*{message}"):
         source.export("source", collector.url)
+
+
+def test_an_export_comes_back_from_a_store_that_parses_json_attributes(source, ws, tmp_path):
+    source.export("another", path := tmp_path / "a.json")
+    spans = json.loads(path.read_text("utf-8"))["resourceSpans"][0]["scopeSpans"][0]["spans"]
+    for span in spans:
+        span["attributes"] = {a["key"]: next(iter(a["value"].values())) for a in span["attributes"]}
+    as_mlflow = {"info": {"trace_id": "tr-1"}, "data": {"spans": spans}}
+    ws.import_traces(write_lines(path, [as_mlflow]), "copy")
+    assert facts(ws, "copy") == facts(source, "another")

@@ -3,7 +3,6 @@
 What the conventions have no name for travels as JSON under `agentreach.`.
 """
 
-import json
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -11,12 +10,12 @@ from hashlib import sha256
 from typing import Any
 
 from agentreach.formats import shapes
-from agentreach.formats.runs import Happening, Note, Run, Said, Score
+from agentreach.formats.runs import Happening, Note, Run, Said, Score, read_usage
 from agentreach.formats.spans.span import Span
 from agentreach.privacy.redactor import Vault
 from agentreach.protocol.canonical import dump_json, plain
 from agentreach.protocol.errors import BadInput
-from agentreach.protocol.messages import Message, Reply, ToolCall, Usage
+from agentreach.protocol.messages import Message, Reply, ToolCall
 from agentreach.tracing.observed import ModelCall, ToolRun
 from agentreach.tracing.reading import TaskTrace
 from agentreach.tracing.store import Row
@@ -211,10 +210,10 @@ def read_exported(spans: list[Span]) -> Run | None:
     """None unless agentreach wrote the trace."""
     if not (root := next((span for span in spans if _TASK in span.attributes), None)):
         return None
-    own = json.loads(root.attributes[_TASK])
+    own = shapes.parsed(root.attributes[_TASK])
     require_readable(own["version"])
     steps = [
-        (json.loads(s.attributes[_STEP]), s.attributes) for s in spans if _STEP in s.attributes
+        (shapes.parsed(s.attributes[_STEP]), s.attributes) for s in spans if _STEP in s.attributes
     ]
     if len(steps) != own["steps"]:
         raise BadInput(f"has {len(steps)} of the {own['steps']} steps that were exported")
@@ -235,21 +234,21 @@ def _read_step(step: Row, attributes: Row, recorded: bool) -> Happening:
     exact = _picked(step, _EXACT_FIELDS)
     common = {"error": step.get("error"), "thread": step["thread"], "fields": exact}
     if "purpose" not in step:
-        arguments = json.loads(attributes["gen_ai.tool.call.arguments"])
+        arguments = shapes.parsed(attributes["gen_ai.tool.call.arguments"])
         name, call_id = (
             attributes.get("gen_ai.tool.name", ""),
             attributes.get("gen_ai.tool.call.id"),
         )
-        result = attributes.get("gen_ai.tool.call.result") or ""
+        result = shapes.as_text(attributes.get("gen_ai.tool.call.result"))
         return ToolRun(ToolCall(name, arguments, call_id), result, **common)
-    said = _messages(json.loads(attributes["gen_ai.output.messages"]))[-1]
+    said = _messages(shapes.parsed(attributes["gen_ai.output.messages"]))[-1]
     said.provider_data = step.get("provider_data")
-    usage = Usage(**{name: attributes.get(attribute) for name, attribute in _USAGE.items()})
+    usage = read_usage(*map(attributes.get, _USAGE.values()))
     instructions = attributes.get("gen_ai.system_instructions")
     return ModelCall(
-        _messages(json.loads(attributes["gen_ai.input.messages"])),
+        _messages(shapes.parsed(attributes["gen_ai.input.messages"])),
         Reply(said, usage, None, attributes.get("gen_ai.response.model")),
-        instructions and shapes.as_text(json.loads(instructions)),
+        instructions and shapes.as_text(shapes.parsed(instructions)),
         shapes.read_tools(shapes.parsed(attributes.get("gen_ai.tool.definitions"))),
         time=step.get("time"),
         purpose=step["purpose"],
