@@ -31,6 +31,10 @@ _BOM = b"\xef\xbb\xbf"
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 
+class _CutOff(BadInput):
+    """The text ends within a value."""
+
+
 class Record(NamedTuple):
     place: str
     value: Any
@@ -166,13 +170,13 @@ def _json_values(stream: IO[bytes], name: str) -> Iterator[Record]:
         yield Record(name, None)
         return
     try:
-        value = json.loads(_decode(line, name, number))
-    except (json.JSONDecodeError, RecursionError):
-        text = _decode(line + stream.read(MAX_RECORD_BYTES + 1 - len(line)), name, number)
-        yield from parse_values(text, name, number)
+        values = list(parse_values(_decode(line, name, number), name, number))
+    except _CutOff:
+        line += stream.read(MAX_RECORD_BYTES + 1 - len(line))
+        yield from parse_values(_decode(line, name, number), name, number)
         return
     second = next(filled, None)
-    yield Record(f"{name}, line {number}" if second else name, value)
+    yield from (Record(f"{name}, line {number}" if second else name, v) for _, v in values)
     for number, line in chain([second] if second else [], filled):
         for _, value in parse_values(_decode(line.rstrip(), name, number), name, number):
             yield Record(f"{name}, line {number}", value)
@@ -196,9 +200,9 @@ def parse_values(text: str, name: str, first_line: int = 1) -> Iterator[Record]:
             value, end = decode(text, start)
         except json.JSONDecodeError as error:
             place = f"{name}, line {first_line + error.lineno - 1}, column {error.colno}"
-            cut_off = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
-            problem = "the JSON is cut off" if cut_off else f"not JSON: {error.msg}"
-            raise BadInput(f"{place}: {problem}") from None
+            if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
+                raise _CutOff(f"{place}: the JSON is cut off") from None
+            raise BadInput(f"{place}: not JSON: {error.msg}") from None
         except RecursionError:
             raise BadInput(f"{name}, line {line}: {_TOO_DEEP}") from None
         except ValueError as error:

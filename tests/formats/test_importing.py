@@ -77,6 +77,7 @@ def test_a_logged_request_with_its_response_is_one_model_call(ws, tmp_path):
     ("content", "message"),
     [
         (b"", "is empty"),
+        (b"[%s]" % (b"9" * 5000), "line 1: Exceeds the limit"),
         (b"name,value\n1,2", "is not in a known format.*tau2-bench"),
         (
             json.dumps(conversation()).encode() + b'\n\n{"messages": [\n',
@@ -118,6 +119,19 @@ def test_a_record_past_the_size_limit_is_refused_without_unpacking_the_rest(ws, 
     (path := tmp_path / "huge.json.gz").write_bytes(content + b"not even gzip")
     with pytest.raises(ar.BadInput, match="is over 256 MB in one piece"):
         ws.import_traces(path, "b")
+
+
+def test_a_fault_in_the_first_line_is_reported_without_reading_on(ws, tmp_path):
+    rest = gzip.compress(b" " * 2**20) + b"not even gzip"
+    (path := tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(b"{'messages': []}\n") + rest)
+    with pytest.raises(ar.BadInput, match="line 1, column 2: not JSON"):
+        ws.import_traces(path, "b")
+
+
+def test_records_may_share_a_line(ws, tmp_path):
+    a, b, c = (json.dumps(conversation(text)) for text in "abc")
+    (path := tmp_path / "joined.jsonl").write_text(f"{a}{b}\n{c}")
+    assert ws.import_traces(path, "b").tasks == 3
 
 
 def test_windows_line_ends_and_a_byte_order_mark_change_nothing(ws, tmp_path):
