@@ -189,8 +189,9 @@ def _blame(
     if partial := next((c for c in _last_answers(calls) if c.shortcoming == "truncated"), None):
         cause = f"{say.named(partial.tool)} gave an incomplete result"
         return Blame("tool", cause, f"{_quoted(partial)}; {evidence}", partial.position)
-    scorers = list(dict.fromkeys(scorer.partition(":")[0] for scorer, _ in checks))
-    return Blame("model", f"the tools answered, but it failed {say.listed(scorers)}", evidence)
+    # A check's name may hold what it expects, which would give each case a cause of its own.
+    kinds = [re.split("[:('\"]", scorer)[0].strip() or scorer for scorer, _ in checks]
+    return Blame("model", f"failed the check {say.listed(list(dict.fromkeys(kinds)))}", evidence)
 
 
 def _last_answers(calls: Sequence[Call]) -> list[Call]:

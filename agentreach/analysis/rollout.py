@@ -12,7 +12,7 @@ from agentreach.analysis.red_lines import find_red_lines
 from agentreach.analysis.result import Result
 from agentreach.analysis.settings import STAGE_SHARES, RedLineSettings, RolloutSettings, Stage
 from agentreach.analysis.statistics import share_interval
-from agentreach.analysis.tasks import TaskRow, ratio, read_rows
+from agentreach.analysis.tasks import TaskRow, ratio, read_rows, tally
 from agentreach.tracing.store import Row, TraceStore
 
 Advice = Literal["advance", "hold", "roll back"]
@@ -146,7 +146,9 @@ class _Stage:
         completed = sum(task.completed for task in tasks)
         # A task whose process died never finishes, and must not drop out of the rate unseen.
         unfinished = sum(task.status in ("running", "diverged") for task in tasks)
-        value = f"{say.percent(ratio(completed, finished))} of {finished:,}"
+        value = say.percent(ratio(completed, finished))
+        if finished:
+            value += f" of {finished:,} ({tally(tasks)[1]:,} scored)"
         value += f", and {unfinished:,} unfinished" if unfinished else ""
         met = (ratio(completed, finished + unfinished) or 0) >= least - 1e-12
         advice = self._advice(met, finished - completed, finished, 1 - least)

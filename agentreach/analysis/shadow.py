@@ -1,6 +1,7 @@
 """Compare a shadow with the live tasks that it ran beside."""
 
 import json
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -44,6 +45,12 @@ class WriteDifference(NamedTuple):
     shadow: dict[str, Any] | None
     fields: list[FieldChange]
     live_status: str | None
+
+    @property
+    def kind(self) -> str:
+        if self.live is None:
+            return "only the shadow"
+        return "only live" if self.shadow is None else "other arguments"
 
     def __str__(self) -> str:
         outcome = "" if self.live_status in (None, "ok") else f" ({self.live_status})"
@@ -126,6 +133,12 @@ class ShadowDiff(Result):
         return dict(Counter(names).most_common())
 
     @cached_property
+    def write_counts(self) -> list[tuple[str, str, int]]:
+        """How many writes differ, by tool and by the way in which they do."""
+        counts = Counter((write.tool, write.kind) for p in self.pairs for write in p.writes)
+        return [(tool, kind, count) for (tool, kind), count in counts.most_common()]
+
+    @cached_property
     def figures(self) -> dict[str, Figures]:
         ended = [pair for pair in self.pairs if pair.shadow.finished]
         figures = effort_figures(
@@ -176,6 +189,7 @@ class ShadowDiff(Result):
             "unpaired": self.unpaired,
             "agreement": self.agreement,
             **{f"same_{a}": self.agreeing.get(a) for a in ("writes", "calls", "output")},
+            "writes": [{"tool": t, "kind": k, "count": n} for t, k, n in self.write_counts],
             "output_fields": self.output_fields,
             "live": {"batch": self.live} | {name: f.a for name, f in self.figures.items()},
             "shadow": {"batch": self.shadow} | {name: f.b for name, f in self.figures.items()},
@@ -217,10 +231,21 @@ def compare_shadow(store: TraceStore, live: str, shadow: str, settings: DiffSett
         writes = [difference for is_write, difference in differences if is_write]
         output = rules.changes(_output(output_a), _output(output_b), "output")
         pairs.append(ShadowPair(a, b, request or "", not differences, writes, output))
-    pairs.sort(key=lambda p: (not p.writes, p.live.status == p.shadow.status, p.same_calls))
+    _sort_for_reading(pairs)
     return ShadowDiff(
         live, shadow, len(live_tasks), len(shadows) - len(pairs), pairs, effects_known
     )
+
+
+def _sort_for_reading(pairs: list[ShadowPair]) -> None:
+    """Other writes first, and of those the rarest, which a common one would bury."""
+    counts = Counter((write.tool, write.kind) for pair in pairs for write in pair.writes)
+
+    def rank(pair: ShadowPair) -> tuple[float, bool, bool]:
+        rarest = min((counts[w.tool, w.kind] for w in pair.writes), default=math.inf)
+        return rarest, pair.live.status == pair.shadow.status, pair.same_calls
+
+    pairs.sort(key=rank)
 
 
 def _couples(

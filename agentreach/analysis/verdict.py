@@ -280,12 +280,18 @@ class Verdict(Result):
         doubts = [f.reason for f in self.findings if f.decision not in (self.verdict, "ship")]
         return doubts + self.flags
 
+    @property
+    def in_favour(self) -> list[str]:
+        """The rules that are met, when others stand in the way."""
+        return [f.reason for f in self.findings if f.decision == "ship" != self.verdict]
+
     def __str__(self) -> str:
         return "\n".join(
             [
                 self.headline,
                 *(f"  - {reason}" for reason in self.reasons),
                 *(f"  ! {remark}" for remark in self.other_findings),
+                *(f"  + {reason}" for reason in self.in_favour),
                 "",
                 say.aligned(self.lines()),
                 *["", say.SYNTHETIC] * self.pairing.synthetic,

@@ -7,10 +7,11 @@ for (const chart of charts) {
   Plotly.newPlot(chart, data, layout, { displayModeBar: false, responsive: true });
 }
 
-// Paper cannot be clicked, so what is listed is opened. The long tails stay folded.
+// Paper cannot be clicked, so the first three entries of each list are opened.
+const FIRST_ENTRIES = ".ar > details:not([open], .rest, details + details + details + details)";
 let opened = [];
 addEventListener("beforeprint", () => {
-  opened = [...document.querySelectorAll(".ar > details:not([open], .rest)")];
+  opened = [...document.querySelectorAll(FIRST_ENTRIES)];
   for (const entry of opened) entry.open = true;
   for (const chart of charts) Plotly.relayout(chart, { width: PRINTED_WIDTH });
 });

@@ -38,11 +38,18 @@ def shadow(result: ShadowDiff) -> Markup:
         remark(result.overview),
         stand_in(result.synthetic),
         table(header, rows),
+        _writes(result),
         _fields(result),
         tag("h4", f"Disagreements ({len(differing):,})") if differing else None,
         with_rest_folded(entries),
         remark(prose(f"{left:,} more are left out for size: see `to_frame()`.")) if left else None,
     )
+
+
+def _writes(result: ShadowDiff) -> Content:
+    rows = [(tag("code", tool), kind, f"{count:,}") for tool, kind, count in result.write_counts]
+    listing = table(("Tool", "Called by, or with", "Writes"), rows, text_columns=2)
+    return [tag("h4", "Where writes differ"), listing] if rows else None
 
 
 def _fields(result: ShadowDiff) -> Content:

@@ -29,7 +29,6 @@ def _banner(decision: str, headline: str, reasons: Sequence[str]) -> Markup:
 def verdict(result: Verdict) -> Markup:
     header, *rows = result.lines()
     pairing, others = result.pairing, result.other_findings
-    met = [finding.reason for finding in result.findings if finding.decision == "ship"]
     scope = (
         f"Over the {len(pairing.scored):,} of {len(pairing.cases):,} cases scored on both sides."
     )
@@ -39,7 +38,7 @@ def verdict(result: Verdict) -> Markup:
         notice(tag("strong", "Also weigh"), _bullets(others)) if others else None,
         stand_in(pairing.synthetic),
         table(header, rows),
-        tag("div.quiet", _bullets(met)) if met and result.verdict != "ship" else None,
+        (remark(prose(f"In its favour: {reason}")) for reason in result.in_favour),
         remark(scope, " A step is one decision or one tool call.") if pairing.scored else None,
     )
 

@@ -21,6 +21,7 @@ def markdown(verdict: Verdict) -> str:
         f"## {verdict.verdict.capitalize()}: {b} against {a}",
         _bullets(verdict.reasons),
         _bullets(f"**Also weigh:** {remark}" for remark in verdict.other_findings),
+        _bullets(f"In its favour: {reason}" for reason in verdict.in_favour),
         "\n".join(map(_row, [("", a, b, change), ("---", *["--:"] * 3), *rows])),
         *(_cases(pairing.cases, outcome) for outcome in ("broken", "diverged", "fixed")),
         f"> {say.SYNTHETIC}" if pairing.synthetic else "",

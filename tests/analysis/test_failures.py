@@ -15,11 +15,11 @@ def imported_error(text):
 
 
 FAILED = {
-    "wrong answer": ([call("look")], {}, "model", "failed `answer`"),
+    "wrong answer": ([call("look")], {}, "model", "the check `answer`"),
     "provider": ([], {"status": "failed", "error_code": "ERR_MODEL_FAILED"}, "model", "provider"),
     "invalid": ([INVALID], {}, "model", "invalid arguments"),
     "timeout": ([TIMEOUT, "Sorry."], {}, "tool", "`look` timed out"),
-    "recovered": ([TIMEOUT, call("look")], {}, "model", "failed `answer`"),
+    "recovered": ([TIMEOUT, call("look")], {}, "model", "the check `answer`"),
     "partial": ([call("look", complete=False)], {}, "tool", "incomplete"),
     "limit": ([call("look", {"page": n}) for n in range(4)], LIMIT, "orchestration", "step limit"),
     "empty": ([call("look", result=[])] * 3, LIMIT, "tool", "was empty"),

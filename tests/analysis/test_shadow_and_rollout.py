@@ -40,6 +40,10 @@ def test_a_write_that_differs_is_spelt_out(shadowed):
     ]
     assert writes["extra"] == ["would have called `refund(order=1, amount=5)`; live did not"]
     assert writes["same"] == []
+    assert set(shadowed.shadow_diff().write_counts) == {
+        ("refund", "other arguments", 1),
+        ("refund", "only the shadow", 1),
+    }
 
 
 def test_a_crashed_shadow_disagrees_and_an_orphan_is_counted(shadowed, cli):

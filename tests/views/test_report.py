@@ -119,7 +119,7 @@ def test_a_failing_cell_is_named_and_its_notebook_kept(ws):
         ws.report("a", "a")
 
     with pytest.raises(NotebookFailed, match=r"cell 2 \(1 / 0\): ZeroDivisionError") as failure:
-        asyncio.run(in_a_running_loop())
+        ThreadPoolExecutor().submit(asyncio.run, in_a_running_loop()).result()
     assert list((ws.path / "reports").iterdir()) == [failure.value.notebook]
     assert "before\\n" in failure.value.notebook.read_text()
 

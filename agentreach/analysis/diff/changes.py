@@ -82,12 +82,15 @@ class Change:
 
     def blame(self, census: Census, after_split: bool) -> None:
         """Choose the cause. `after_split` says that another thread had parted before."""
-        volatile = [e for e in self.evidence if e.inspection and census.explains(e.inspection)]
+        volatile = dict.fromkeys(
+            e for e in self.evidence if e.inspection and census.explains(e.inspection)
+        )
         real = [evidence for evidence in self.evidence if evidence not in volatile]
         parts = [evidence.part for evidence in real]
-        if "assistant" in parts and "user" in parts[parts.index("assistant") :]:
+        if "assistant" in parts:
             # A user who was told something else answers otherwise.
-            real = [e for e in real if e.part != "user" or real.index(e) < parts.index("assistant")]
+            told = parts.index("assistant")
+            real[told:] = [evidence for evidence in real[told:] if evidence.part != "user"]
         suspects = [
             (e, c) for part, c in _IN_ORDER_OF_BLAME.items() for e in real if e.part == part
         ]

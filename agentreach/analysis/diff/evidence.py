@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
+from functools import lru_cache
 from itertools import takewhile, zip_longest
 from typing import Any, Literal
 
@@ -85,6 +86,8 @@ class Comparer:
         self._definitions = definitions
         self._rules = rules
         self._edits: dict[tuple[Part, str | None, str | None], Evidence | None] = {}
+        # A decision replay meets the same differing messages before each of its decisions.
+        self._message = lru_cache(maxsize=1024)(self._compare_messages)
 
     def preambles(self, a: Step, b: Step) -> list[Evidence]:
         """Edits of the instructions and tools, and another model. What is unknown is no edit."""
@@ -137,7 +140,7 @@ class Comparer:
             if not (first and second and first.message_id == second.message_id)
         ]
 
-    def _message(self, number: int, a: Step | None, b: Step | None) -> Evidence:
+    def _compare_messages(self, number: int, a: Step | None, b: Step | None) -> Evidence:
         step = b or a
         assert step is not None
         if a is None or b is None or a.role != b.role:

@@ -1,0 +1,66 @@
+"""The HTML of a decision: its context, with what is new highlighted, and its choice."""
+
+from agentreach.analysis import wording as say
+from agentreach.analysis.trace.decision import Decision, Seen
+from agentreach.views.html import Content, Markup, badge, bar, remark, tag
+from agentreach.views.steps import asking, block, one_line, trace_card
+
+MOST_STATIC_CHARACTERS = 20_000
+STATIC_BUDGET = 1_000_000
+MOST_OPEN_CHARACTERS = 1500
+OLD_IN_VIEW = 8
+
+
+def decision(result: Decision) -> Markup:
+    return trace_card(
+        result.title,
+        context(result, live=False),
+        tag("h4", "What it chose"),
+        block(result.reply.content, MOST_STATIC_CHARACTERS),
+    )
+
+
+def context(result: Decision, live: bool) -> Content:
+    parts = result.context
+    heaviest = max((part.tokens for part in parts), default=0) or 1
+    most = None if live else min(MOST_STATIC_CHARACTERS, STATIC_BUDGET // (len(parts) or 1))
+    lines = [_part(result, part, heaviest, most) for part in parts]
+    old = [i for i, part in enumerate(parts) if part.position is not None and not part.new]
+    if len(old) > 2 * OLD_IN_VIEW:
+        first, last = old[0], old[-OLD_IN_VIEW]
+        if not any(part.new for part in parts[first:last]):
+            tokens = sum(part.tokens for part in parts[first:last])
+            words = f"{say.counted(last - first, 'earlier message')}, {tokens:,} tokens"
+            lines[first:last] = [tag("details.fold", tag("summary", words), lines[first:last])]
+    return [
+        remark(result.overview, " Each part's share is estimated from its size."),
+        tag("div.context", lines),
+    ]
+
+
+def _part(result: Decision, part: Seen, heaviest: int, most: int | None) -> Markup:
+    """With no `most`, an explorer is there to give an old message's text when it is opened."""
+    content = part.content
+    summary = tag(
+        "summary",
+        tag("span.quiet.place", part.position),
+        tag("span.kind", part.role),
+        tag(
+            "div.gist.cut",
+            [badge("new", "warn"), " "] if part.new else None,
+            [tag("code", part.tool), " "] if part.tool else None,
+            one_line(content, 120),
+        ),
+        tag("span.quiet.n", f"{part.tokens:,} tokens"),
+        bar(part.tokens / heaviest),
+    )
+    if most is None and part.position is not None and not part.new:
+        place = {"thread": result.entry.step["thread"], "position": part.position}
+        return tag("details.step", summary, **asking("message", task=result.trace.id, **place))
+    opened = part.new and 120 < len(content) <= MOST_OPEN_CHARACTERS
+    return tag(
+        "details.step.new" if part.new else "details.step",
+        summary,
+        tag("div.whole", block(content, most)),
+        open="" if opened else None,
+    )

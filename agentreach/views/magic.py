@@ -1,0 +1,49 @@
+"""`%%agentreach`: SQL on the traces, in a notebook's cell."""
+
+from collections.abc import Callable
+from typing import Any
+
+import duckdb
+import pandas as pd
+from IPython.core.error import UsageError
+
+from agentreach.protocol.errors import AgentreachError
+
+
+def keep_dollars_as_text() -> None:
+    """Else Jupyter typesets whatever lies between two dollar signs in a DataFrame."""
+    pd.set_option("display.html.use_mathjax", False)
+
+
+def register(shell: Any, open_workspace: Callable[[str], Any]) -> None:
+    def agentreach(line: str, query: str) -> Any:
+        """Run SQL on the traces of `ws`, or else of `workspace` or the current folder.
+
+        `$name` is bound to the variable of that name. `%%agentreach NAME` keeps the DataFrame.
+        """
+        variables, name = shell.user_ns, line.strip()
+        if name and not name.isidentifier():
+            raise UsageError(f"{name!r} is not a variable's name; the query goes on the next line")
+        try:
+            ws = variables.get("ws")
+            ws = ws if hasattr(ws, "sql") else open_workspace(variables.get("workspace", "."))
+            frame = ws.sql(query, _parameters(query, variables))  # type: ignore[union-attr]
+        except AgentreachError as error:
+            raise UsageError(str(error)) from None
+        if name:
+            variables[name] = frame
+        return frame
+
+    keep_dollars_as_text()
+    shell.register_magic_function(agentreach, "cell")
+
+
+def _parameters(query: str, variables: dict[str, Any]) -> dict[str, Any]:
+    try:
+        statements = duckdb.extract_statements(query)
+    except duckdb.Error:
+        return {}  # Running it says what is wrong.
+    names = {name for statement in statements for name in statement.named_parameters}
+    if missing := sorted(names - variables.keys()):
+        raise UsageError(f"the query has ${missing[0]}, but there is no variable of that name")
+    return {name: variables[name] for name in names}
