@@ -10,12 +10,16 @@ from agentreach.cli.app import app
 _GROUPS = (
     "starting",
     "running",
+    "workflows",
+    "graphs",
     "evaluating",
     "exchange",
     "explaining",
     "costs",
     "reporting",
+    "serving",
     "query",
+    "operating",
 )
 
 

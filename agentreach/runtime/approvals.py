@@ -34,6 +34,8 @@ class Approvals:
         self._engine = engine
         self._webhook = os.environ.get(WEBHOOK_VARIABLE) or settings.webhook
         self._hooks: list[Hook] = []
+        self.when_decided: Callable[[str], None] | None = None
+        """Given the task's id, to wake it."""
         engine.when_waiting = self._push
 
     def on_request(self, hook: Hook) -> Hook:
@@ -80,6 +82,8 @@ class Approvals:
             raise BadInput(f"approval {id} is already {earlier['decision']}{who}")
         facts = {"tool": approval.tool, "args": approval.args, "roles": by.roles, "note": note}
         run.note(decision, approval.step, approval=id, by=by.id, **facts)
+        if self.when_decided:
+            self.when_decided(run.task_id)
         return approval
 
     async def _push(self, run: Run) -> None:

@@ -18,6 +18,8 @@ class StateSettings(Document):
     """How long the records of its writes are kept."""
     lease_seconds: PositiveFloat = 30
     """How long a silent worker on another machine keeps its tasks."""
+    send_traces: bool = False
+    """Send traces through the store to the workspace that collects them, as workers always do."""
 
 
 def expire(store: StateStore, settings: StateSettings, now: float, most: int | None = None) -> int:

@@ -1,7 +1,8 @@
 """Who is working on what, and whether they are still alive.
 
 Tasks and writes name their holder. On this machine a file lock tells at once whether it lives;
-from elsewhere, the lease that it keeps renewing does.
+from elsewhere, the lease that it keeps renewing does. Leases run on the store's clock, since those
+of machines differ.
 """
 
 import os
@@ -42,7 +43,7 @@ class Holders:
         self._me = f"{self._place}-{secrets.token_hex(6)}"
         self._folder.mkdir(exist_ok=True)
         presence, gone = Presence(self._folder / self._me), threading.Event()
-        self._store.renew(self._me, time.time() + self._lease)
+        self._store.renew(self._me, self._lease)
         arguments = (self._store, self._me, self._lease, gone)
         threading.Thread(target=_keep_renewing, args=arguments, daemon=True).start()
         weakref.finalize(self, _disappear, presence, gone, os.getpid()).atexit = False
@@ -54,18 +55,37 @@ class Holders:
             with suppress(OSError):
                 # A file exists for a moment before its owner locks it.
                 if path.stat().st_mtime < time.time() - 60 and not is_present(path):
+                    if path.name.startswith(self._place):
+                        self._store.end_lease(path.name)
                     path.unlink()
 
     def is_alive(self, holder: str) -> bool:
-        if holder.startswith(self._place):
-            return is_present(self._folder / holder)
-        return is_present(self._folder / holder) or self._store.leased_until(holder) > time.time()
+        return (self._seconds_left(holder) or 0) > 0
+
+    def is_silent(self, holder: str) -> bool:
+        """Its lease has run out, but it may only be cut off or paused, and still be at work."""
+        return (seconds := self._seconds_left(holder)) is not None and seconds <= 0
+
+    def _seconds_left(self, holder: str) -> float | None:
+        path = self._folder / holder
+        if is_present(path):
+            return self._lease
+        # The file must be here too: containers can share a host name and a path, and no disk.
+        if holder.startswith(self._place) and path.exists():
+            return None
+        return self._store.lease_left(holder)
 
 
 def _keep_renewing(store: StateStore, holder: str, lease: float, gone: threading.Event) -> None:
-    while not gone.wait(lease / 3):
-        with suppress(StoreError):
-            store.renew(holder, time.time() + lease)
+    wait = lease / 3
+    while not gone.wait(wait):
+        try:
+            store.renew(holder, lease)
+            wait = lease / 3
+        except StoreError:
+            wait = min(1.0, lease / 3)
+    with suppress(StoreError):
+        store.end_lease(holder)
 
 
 def _disappear(presence: Presence, gone: threading.Event, pid: int) -> None:

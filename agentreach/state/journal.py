@@ -9,6 +9,8 @@ from agentreach.state.store import StateStore
 
 WRITE_PREFIX = "write:"
 """Entries about writes outlive the rest of a finished task's state."""
+RESTORED = "restored"
+"""The entry of a task that came from a backup: the numbers of the writes that were settled then."""
 
 
 class Journal:

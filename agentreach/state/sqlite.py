@@ -5,7 +5,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from filelock import FileLock
 from agentreach.protocol.canonical import dump_json
 from agentreach.protocol.errors import StoreError
 from agentreach.protocol.events import TaskStatus
-from agentreach.state.store import STATE_VERSION, TaskRecord
+from agentreach.state.store import SILENT_HOLDERS_KEPT, STATE_VERSION, TaskRecord, require_version
 
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
@@ -26,6 +26,8 @@ CREATE TABLE tasks (
 CREATE INDEX tasks_by_status ON tasks (status, due_at);
 CREATE TABLE entries (task_id TEXT, key TEXT, value TEXT, PRIMARY KEY (task_id, key));
 CREATE TABLE holders (holder TEXT PRIMARY KEY, until REAL);
+CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT);
+CREATE TABLE letters (number INTEGER PRIMARY KEY AUTOINCREMENT, box TEXT, body TEXT);
 PRAGMA user_version = {STATE_VERSION};
 COMMIT;
 """
@@ -39,8 +41,11 @@ class SqliteStore:
         self._path = path
         self._open()
 
+    def __repr__(self) -> str:
+        return str(self._path)
+
     def _open(self) -> None:
-        self._pid, self._lock = os.getpid(), threading.Lock()
+        self._pid, self._lock = os.getpid(), threading.RLock()
         try:
             with FileLock(self._path.with_suffix(".lock")):
                 if not self._path.exists():
@@ -49,8 +54,7 @@ class SqliteStore:
                     self._path, timeout=60, isolation_level=None, check_same_thread=False
                 )
                 (version,) = self._db.execute("PRAGMA user_version").fetchone()
-                if version > STATE_VERSION:
-                    raise StoreError(f"{self._path} was written by a newer agentreach; upgrade")
+                require_version(self, version)
                 self._db.executescript(
                     "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;"
                     "PRAGMA wal_autocheckpoint = 4000; PRAGMA fullfsync = ON;"
@@ -62,8 +66,7 @@ class SqliteStore:
     def _run(self, sql: str, values: Sequence[Any] = (), flush: bool = False) -> list[Any]:
         """The rows of a query, or `[count]` for a change that touched any."""
         if self._pid != os.getpid():
-            _inherited.append(self._db)
-            self._open()
+            self._reopen()
         with self._lock:
             try:
                 if flush:
@@ -76,9 +79,26 @@ class SqliteStore:
                 raise StoreError(f"cannot use {self._path}: {error}") from error
         return rows
 
-    def create(self, task: TaskRecord) -> bool:
+    def _reopen(self) -> None:
+        _inherited.append(self._db)
+        self._open()
+
+    def create(self, task: TaskRecord, entries: Mapping[str, str] | None = None) -> bool:
+        if entries:
+            return self._create_with(task, entries)
         sql = "INSERT OR IGNORE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
         return bool(self._run(sql, _row(task)))
+
+    def _create_with(self, task: TaskRecord, entries: Mapping[str, str]) -> bool:
+        if self._pid != os.getpid():
+            self._reopen()
+        with self._lock, self._db:
+            self._run("BEGIN IMMEDIATE")
+            if created := self.create(task):
+                for key, value in entries.items():
+                    self.add(task.id, key, value, None)
+            self._run("COMMIT")
+        return created
 
     def get(self, task_id: str) -> TaskRecord | None:
         found = self._run("SELECT * FROM tasks WHERE id = ?", [task_id])
@@ -117,7 +137,8 @@ class SqliteStore:
         return found[0][0] if found else None
 
     def entries(self, task_id: str) -> dict[str, str]:
-        return dict(self._run("SELECT key, value FROM entries WHERE task_id = ?", [task_id]))
+        sql = "SELECT key, value FROM entries WHERE task_id = ? ORDER BY key"
+        return dict(self._run(sql, [task_id]))
 
     def drop_entries(self, task_id: str, keep_prefix: str | None = None) -> None:
         sql = "DELETE FROM entries WHERE task_id = ? AND instr(key, ?) IS NOT 1"
@@ -135,13 +156,42 @@ class SqliteStore:
         if busy:
             raise StoreError(f"another program is reading {self._path}; close it and try again")
 
-    def renew(self, holder: str, until: float) -> None:
-        self._run("INSERT OR REPLACE INTO holders VALUES (?, ?)", [holder, until])
-        self._run("DELETE FROM holders WHERE until < ?", [time.time() - 3600])
+    def renew(self, holder: str, seconds: float) -> None:
+        self._run("INSERT OR REPLACE INTO holders VALUES (?, ?)", [holder, self.now() + seconds])
+        self._run("DELETE FROM holders WHERE until < ?", [self.now() - SILENT_HOLDERS_KEPT])
 
-    def leased_until(self, holder: str) -> float:
+    def end_lease(self, holder: str) -> None:
+        self._run("DELETE FROM holders WHERE holder = ?", [holder])
+
+    def lease_left(self, holder: str) -> float | None:
         found = self._run("SELECT until FROM holders WHERE holder = ?", [holder])
-        return found[0][0] if found else 0.0
+        return found[0][0] - self.now() if found else None
+
+    def now(self) -> float:
+        return time.time()
+
+    def risk(self) -> str | None:
+        return None
+
+    def setting(self, name: str) -> str | None:
+        found = self._run("SELECT value FROM settings WHERE name = ?", [name])
+        return found[0][0] if found else None
+
+    def agree(self, name: str, value: str, *, overrule: bool = False) -> str:
+        sql = "INSERT INTO settings VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2 WHERE ?3"
+        self._run(sql, [name, value, overrule])
+        return str(self.setting(name))
+
+    def post(self, box: str, text: str) -> None:
+        self._run("INSERT INTO letters (box, body) VALUES (?, ?)", [box, text])
+
+    def letters(self, box: str, limit: int | None = None) -> dict[int, str]:
+        sql = "SELECT number, body FROM letters WHERE box = ? ORDER BY number LIMIT ?"
+        return dict(self._run(sql, [box, limit or -1]))
+
+    def discard(self, box: str, numbers: list[int]) -> None:
+        sql = "DELETE FROM letters WHERE box = ? AND number IN (SELECT value FROM json_each(?))"
+        self._run(sql, [box, dump_json(numbers)])
 
 
 def _row(task: TaskRecord) -> tuple[Any, ...]:

@@ -12,6 +12,7 @@ from agentreach.protocol.canonical import canonical_json, clean_text, digest
 from agentreach.protocol.errors import StoreError
 from agentreach.protocol.failures import Failure, classify
 from agentreach.protocol.stops import Waiting
+from agentreach.state.journal import RESTORED
 from agentreach.tools.approvals import require_approval
 from agentreach.tools.calls import TaskScope, ValidCall
 from agentreach.tools.intents import Intent, announce, intents_of
@@ -19,6 +20,7 @@ from agentreach.tools.invocation import call_users_function
 from agentreach.tools.results import REPEAT, Result
 
 _MAYBE_MEANT = "the same write already succeeded in this task, with other writes in between"
+_MAYBE_SENT = "the task was restored from a backup, and may have made this write after it"
 
 
 class Writer:
@@ -82,12 +84,30 @@ class Writer:
             if refusal := await require_approval(call, trigger):
                 return refusal
         elif not self._result(call.step):
+            await self._doubt_after_restore(call)
             await self._reconcile(call, trust_denial=True)
             if self._open(call.step) and not (
                 call.contract.deduplicates or self._result(call.step)
             ):
                 raise self._unknown(call.step, "no answer was saved")
+        await self._doubt_after_restore(call)
         return self._result(call.step) or await self._send(call)
+
+    async def _doubt_after_restore(self, call: ValidCall) -> None:
+        """A backup knows nothing of later writes, so each new one starts as an unknown outcome.
+
+        The model may have asked at another step then, under another key. So neither a downstream
+        that deduplicates nor a reconcile function that finds nothing makes it safe to send.
+        """
+        settled = self._task.journal.get(RESTORED)
+        if settled is None or self._result(call.step):
+            return
+        if all(intent.number in settled for intent in self._by_step[call.step]):
+            self._announce(call, self._key(call), RESTORED)
+        if any(intent.holder == RESTORED for intent in self._open(call.step)):
+            await self._reconcile(call, trust_denial=False)
+            if self._open(call.step):
+                raise self._unknown(call.step, _MAYBE_SENT)
 
     async def _send(self, call: ValidCall) -> Result:
         own = self._by_step[call.step]
@@ -136,7 +156,8 @@ class Writer:
         if call.contract.reconcile is None or not doubtful:
             return
         # Asked first: an attempt that lands after the downstream was asked makes its answer stale.
-        in_flight = any(intent.is_in_flight(self._task.holders) for intent in doubtful)
+        holders = self._task.holders
+        in_flight = any(i.is_in_flight(holders) or holders.is_silent(i.holder) for i in doubtful)
         context = call.context(doubtful[0].idempotency_key)
         try:
             answer = await call_users_function(
@@ -156,7 +177,7 @@ class Writer:
         arguments = self._task.vault.fingerprint(call.identity)
         return f"{digest(f'{self._task.task_id}/{call.step}')}-{arguments}"
 
-    def _announce(self, call: ValidCall, key: str | None) -> Intent:
+    def _announce(self, call: ValidCall, key: str | None, holder: str | None = None) -> Intent:
         intent = announce(
             self._task.journal,
             len(self._intents),
@@ -165,7 +186,7 @@ class Writer:
             tool=call.tool.name,
             args=call.args,
             idempotency_key=key,
-            holder=self._task.holders.me,
+            holder=holder or self._task.holders.me,
         )
         self._remember(intent)
         return intent
@@ -200,6 +221,8 @@ class Writer:
             facts = {"tool": intent.tool, "args": intent.args, "cause": cause}
             self._task.note("outcome_unknown", step, **facts)
         reason = f"it is unknown whether {intent.tool} took effect"
+        if intent.holder == RESTORED:
+            reason += " after the backup that this task was restored from"
         return Waiting(
             {
                 "kind": "unknown_outcome",

@@ -31,10 +31,15 @@ def erase_tasks(store: TraceStore, task_ids: Collection[str]) -> None:
         _delete(db, task_ids)
         _drop_unused_definitions(db, store)
         with replacing(store.path) as fresh:
-            (name,) = db.execute("SELECT current_database()").fetchall()[0]
-            access.attach_new(db, fresh, "fresh")
-            db.execute(f'COPY FROM DATABASE "{name}" TO fresh')
+            copy_store(db, fresh)
             db.close()
+
+
+def copy_store(db: Connection, path: Path) -> None:
+    """Write the rows, and none of the free space, to a new file."""
+    (name,) = db.execute("SELECT current_database()").fetchall()[0]
+    access.attach_new(db, path, "fresh")
+    db.execute(f'COPY FROM DATABASE "{name}" TO fresh; DETACH fresh')
 
 
 def _delete(db: Connection, task_ids: Collection[str]) -> None:

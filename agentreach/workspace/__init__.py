@@ -8,9 +8,23 @@ from agentreach.workspace.costs import Costs
 from agentreach.workspace.evaluating import Evaluating
 from agentreach.workspace.exchange import Exchange
 from agentreach.workspace.explaining import Explaining
+from agentreach.workspace.graphs import Graphs
+from agentreach.workspace.operating import Operating
 from agentreach.workspace.reporting import Reporting
 from agentreach.workspace.running import Running
+from agentreach.workspace.workflows import Orchestrating
 
 
-class Workspace(Evaluating, Running, Capturing, Reporting, Explaining, Costs, Exchange):
+class Workspace(
+    Orchestrating,
+    Operating,
+    Evaluating,
+    Graphs,
+    Running,
+    Capturing,
+    Reporting,
+    Explaining,
+    Costs,
+    Exchange,
+):
     """A folder of traces, cases, notebooks and reports, and everything that can be done there."""

@@ -1,0 +1,145 @@
+"""Commands for workers, backups and the workspace's health."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import agentreach as ar
+from agentreach.cli import evaluating as replays
+from agentreach.cli.app import _open, command
+from agentreach.cli.running import AgentName, Roles, Stopped, UserId, _user
+from agentreach.protocol.errors import BadInput
+
+Queue = Annotated[str, typer.Option(help="Which group of workers.")]
+Priority = Annotated[int, typer.Option(help="From 1, which goes first, to 5.")]
+Folder = Annotated[Path, typer.Argument(metavar="FOLDER")]
+
+
+@command("worker", creates=True)
+def worker(
+    ws: "ar.Workspace",
+    queue: Queue = "default",
+    concurrency: Annotated[int, typer.Option(help="Tasks and shards at a time.")] = 8,
+    drain_seconds: Annotated[float, typer.Option(help="How long to finish on SIGTERM.")] = 30,
+) -> dict[str, int]:
+    """Take tasks and replay shards from Temporal until stopped."""
+    print(f"Starting a worker for {queue!r} on {ws.engine.store}", file=sys.stderr, flush=True)
+    return ws.work(queue=queue, concurrency=concurrency, drain_seconds=drain_seconds)
+
+
+@command("submit", creates=True)
+def submit(
+    ws: "ar.Workspace",
+    agent: AgentName,
+    request: Annotated[list[str], typer.Argument(help="What the user says; one for each turn.")],
+    user: UserId = None,
+    role: Roles = None,
+    batch: str = "live",
+    task_id: Annotated[str | None, typer.Option(help="A used id gives that task.")] = None,
+    tag: list[str] | None = None,
+    priority: Priority = 3,
+    queue: Queue = "default",
+    wait: Annotated[bool, typer.Option("--wait", help="Until the task stops.")] = False,
+) -> Stopped:
+    """Leave a request for the workers."""
+    options: Any = {"task_id": task_id, "tags": tag or (), "priority": priority, "queue": queue}
+    task = ws.submit(agent, request, user=_user(user, role), batch=batch, **options)
+    return Stopped(ws.wait(task.id) if wait else task)
+
+
+@command("replay-on-workers", creates=True)
+def replay_on_workers(
+    ws: "ar.Workspace",
+    agent: AgentName,
+    cases: replays.CasesName,
+    batch: replays.NewBatch,
+    shard_size: Annotated[int, typer.Option(help="Tasks in each shard.")] = 32,
+    priority: Priority = 4,
+    queue: Queue = "default",
+    live_read: replays.LiveReads = None,
+    stub: replays.Stubs = None,
+    scorer: replays.Scorers = None,
+    judge: replays.Judge = None,
+    repeats: replays.Repeats = 1,
+    sample: replays.Sample = None,
+    seed: replays.Seed = 0,
+    concurrency: Annotated[int, typer.Option(help="Tasks at a time in each shard.")] = 8,
+    max_cost_usd: replays.Cap = None,
+    dry_run: replays.DryRun = False,
+    replace: replays.Replace = False,
+) -> Any:
+    """Like replay, but the workers run it in shards."""
+    return ws.replay_on_workers(
+        agent,
+        cases,
+        batch=batch,
+        shard_size=shard_size,
+        priority=priority,
+        queue=queue,
+        live_reads=live_read or (),
+        stubs=replays._stubs(stub),
+        scorers=scorer or (),
+        judge=judge,
+        repeats=repeats,
+        sample=replays._count_or_share(sample),
+        seed=seed,
+        concurrency=concurrency,
+        max_cost_usd=max_cost_usd,
+        dry_run=dry_run,
+        replace=replace,
+    )
+
+
+@command("collect", creates=True)
+def collect(
+    ws: "ar.Workspace",
+    take_over: Annotated[
+        bool, typer.Option("--take-over", help="Even if another workspace collects them.")
+    ] = False,
+) -> dict[str, int]:
+    """Fetch the workers' traces into this workspace."""
+    return ws.collect(take_over=take_over)
+
+
+@command("backup")
+def backup(ws: "ar.Workspace", target: Folder) -> Any:
+    """Snapshot the state and the traces into a new folder, while tasks run."""
+    return ws.backup(target)
+
+
+@command("restore", creates=True)
+def restore(
+    ws: "ar.Workspace",
+    source: Folder,
+    nothing_ran_since: Annotated[
+        bool,
+        typer.Option("--nothing-ran-since", help="No task has run since the backup began."),
+    ] = False,
+) -> Any:
+    """Bring back what a backup has and the workspace lacks."""
+    return ws.restore(source, nothing_ran_since=nothing_ran_since)
+
+
+@command("prune")
+def prune(
+    ws: "ar.Workspace",
+    older_than: Annotated[str | None, typer.Option(help="Such as 12h, 30d or 8w.")] = None,
+    batch: Annotated[list[str] | None, typer.Option(help="Repeat for more.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
+) -> Any:
+    """Drop traces by age or batch, and give the space back."""
+    return ws.prune(older_than=older_than, batch=batch or (), dry_run=dry_run)
+
+
+@command("doctor")
+def doctor(folder: Path) -> Any:
+    """Check the workspace and its connections. Exits with 1 if a check fails."""
+    from agentreach.upkeep.doctor import Check, Diagnosis
+
+    try:
+        ws = _open(folder, creates=False)
+    except BadInput as error:
+        return Diagnosis([Check("workspace", "failed", str(error))])
+    return ws.doctor()

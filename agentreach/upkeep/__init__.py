@@ -1,0 +1,1 @@
+"""Keep a workspace: back it up, restore it, prune it and check it."""

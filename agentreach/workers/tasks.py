@@ -1,0 +1,109 @@
+"""Hand tasks to the workers, and hand them back whenever they can go on.
+
+The state store decides. A message to Temporal only saves waiting for the next sweep.
+"""
+
+import asyncio
+import random
+import time
+from dataclasses import asdict
+from typing import Any
+
+from agentreach.protocol.errors import AgentreachError, TaskBusy
+from agentreach.runtime.assignment import Assignment
+from agentreach.runtime.engine import Engine, is_resumable
+from agentreach.runtime.logs import logger
+from agentreach.runtime.run import Run, Runnable
+from agentreach.runtime.task import Task
+from agentreach.state.expiry import expire
+from agentreach.state.journal import Journal
+from agentreach.state.store import TaskRecord
+from agentreach.tools.approvals import VERDICT
+from agentreach.tools.intents import intents_of
+from agentreach.workers.queue import Place, Queues
+
+SENT_IN_A_SWEEP = 200
+EXPIRED_IN_A_SWEEP = 2000
+
+
+async def submit(
+    engine: Engine, queues: Queues, runnable: Runnable, given: Assignment, place: Place
+) -> Task:
+    """Save a task for the workers. Once this returns it will run, whatever becomes of Temporal.
+
+    A used id with the same request gives that task, and wakes it if it can be resumed.
+    """
+    await queues.client()
+    record = _new_record(engine, runnable, given, place)
+    if not engine.store.create(record):
+        engine._require_same_request(record)
+        record = engine.record(record.id)
+    if is_resumable(record):
+        await wake(queues, record)
+    return Task.of(record)
+
+
+def _new_record(engine: Engine, runnable: Runnable, given: Assignment, place: Place) -> TaskRecord:
+    """Running with no holder, like an interrupted task: to start it is to resume it."""
+    context = given.context(runnable.name, engine.parts.redactor.vault(given.known_values))
+    context["place"] = asdict(place)
+    record = TaskRecord(given.new_id(), context, updated_at=time.time())
+    described = runnable.describe(Run(engine.parts, record, runnable.limits, new=True))
+    attributes = context["start"].get("attributes", {}) | described.pop("attributes", {})
+    context["start"] |= described | ({"attributes": attributes} if attributes else {})
+    return record
+
+
+async def wake(queues: Queues, record: TaskRecord) -> None:
+    if place := record.context.get("place"):
+        try:
+            await queues.send("task", record.id, Place(**place), again=True)
+        except AgentreachError as error:
+            logger.warning("task %s goes on at the workers' next sweep: %s", record.id, error)
+
+
+async def wait(engine: Engine, task_id: str, timeout: float | None) -> Task:
+    """Until the task has ended, or waits for something that has not come."""
+    started = time.monotonic()
+    while _can_go_on(engine, record := engine.record(task_id)):
+        waited = time.monotonic() - started
+        if timeout is not None and waited >= timeout:
+            raise TaskBusy(
+                f"task {task_id} has not stopped after {timeout:g} s; "
+                "`agentreach doctor` shows whether any worker is running"
+            )
+        await asyncio.sleep(min(0.5, 0.01 + waited / 20))
+    return Task.of(record)
+
+
+async def sweep(engine: Engine, queues: Queues) -> None:
+    """Send what Temporal was never told of, or has lost. What it already has is not doubled."""
+    for record in await asyncio.to_thread(_left_behind, engine):
+        await queues.send("task", record.id, Place(**record.context["place"]))
+
+
+def _left_behind(engine: Engine) -> list[TaskRecord]:
+    store = engine.store
+    expire(store, engine.settings, store.now(), EXPIRED_IN_A_SWEEP)
+    answered = [r for r in store.find("waiting") if "place" in r.context and _can_go_on(engine, r)]
+    running = [record for record in store.find("running") if "place" in record.context]
+    # A long backlog is nearly all in Temporal already, so a part of it is enough each time.
+    some = random.sample(running, min(len(running), SENT_IN_A_SWEEP))
+    return answered + [record for record in some if not engine.is_held(record)]
+
+
+def _can_go_on(engine: Engine, record: TaskRecord) -> bool:
+    if record.status != "waiting":
+        return record.status == "running"
+    if record.due_at is not None and record.due_at <= time.time():
+        return True
+    return any(_is_met(engine, record.id, need) for need in record.data["waiting_for"])
+
+
+def _is_met(engine: Engine, task_id: str, need: dict[str, Any]) -> bool:
+    if need["kind"] == "approval":
+        return engine.store.entry(task_id, VERDICT + need["id"]) is not None
+    if need["kind"] == "unknown_outcome":
+        intents = intents_of(Journal(engine.store, task_id))
+        return all(intent.outcome for intent in intents if intent.step == need["step"])
+    return False
