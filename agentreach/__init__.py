@@ -23,12 +23,18 @@ if TYPE_CHECKING:
     from agentreach.protocol.users import User as User
     from agentreach.runtime.agent import Agent as Agent
     from agentreach.runtime.callables import FunctionAgent as FunctionAgent
+    from agentreach.runtime.context.budget import Budget as Budget
     from agentreach.runtime.graphs.graph import Graph as Graph
     from agentreach.runtime.graphs.nodes import Node as Node
     from agentreach.runtime.graphs.slots import Slot as Slot
+    from agentreach.runtime.graphs.templates import Templates as Templates
     from agentreach.runtime.rollout import Rollout as Rollout
+    from agentreach.runtime.routing import Router as Router
     from agentreach.runtime.shadow import Shadow as Shadow
     from agentreach.runtime.task import Task as Task
+    from agentreach.runtime.workflows.heartbeats import heartbeat as heartbeat
+    from agentreach.runtime.workflows.states import State as State
+    from agentreach.runtime.workflows.workflow import Workflow as Workflow
     from agentreach.tools.declaration import Partial as Partial
     from agentreach.tools.declaration import Tool as Tool
     from agentreach.tools.declaration import ToolContext as ToolContext
@@ -44,6 +50,7 @@ _MODULES = {
     "AgentreachError": "protocol.errors",
     "AnthropicModel": "models.providers",
     "BadInput": "protocol.errors",
+    "Budget": "runtime.context.budget",
     "Case": "evaluation.cases",
     "FunctionAgent": "runtime.callables",
     "FunctionModel": "models.function",
@@ -57,18 +64,23 @@ _MODULES = {
     "Partial": "tools.declaration",
     "Reply": "protocol.messages",
     "Rollout": "runtime.rollout",
+    "Router": "runtime.routing",
     "Score": "evaluation.checks",
     "Shadow": "runtime.shadow",
     "Slot": "runtime.graphs.slots",
+    "State": "runtime.workflows.states",
     "Task": "runtime.task",
     "TaskBusy": "protocol.errors",
+    "Templates": "runtime.graphs.templates",
     "Tool": "tools.declaration",
     "ToolCall": "protocol.messages",
     "ToolContext": "tools.declaration",
     "ToolError": "protocol.failures",
     "Usage": "protocol.messages",
     "User": "protocol.users",
+    "Workflow": "runtime.workflows.workflow",
     "Workspace": "workspace",
+    "heartbeat": "runtime.workflows.heartbeats",
     "mcp_tools": "tools.mcp",
     "tool": "tools.declaration",
 }
@@ -80,6 +92,12 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'agentreach' has no attribute {name!r}")
     globals()[name] = value = getattr(import_module(f"agentreach.{_MODULES[name]}"), name)
     return value
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext agentreach` adds `%%agentreach`, which runs a cell's SQL on the traces."""
+    magic = import_module("agentreach.views.magic")
+    magic.register(shell, __getattr__("Workspace").for_notebook)
 
 
 def __dir__() -> list[str]:

@@ -33,9 +33,11 @@ def build_agent(turns: int, effect: Any = "read") -> ar.Agent:
             return common.ANSWER
         return ar.ToolCall("lookup", {"query": f"{messages[1].text}/{turn}"}, f"call-{turn}")
 
-    return ar.Agent(
+    agent = ar.Agent(
         "bench", ar.FunctionModel(model), common.SYSTEM_PROMPT, [lookup], max_steps=turns + 1
     )
+    # The peers send a long task's whole history, so the context budget is off there.
+    return agent if turns <= 10 else agent.but(budget=None)
 
 
 def run_tasks(ws: ar.Workspace, agent: ar.Agent, names: list[str], concurrency: int) -> None:

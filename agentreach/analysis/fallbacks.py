@@ -20,13 +20,13 @@ WITH fallbacks AS (
         task_id, facts ->> 'to' AS thread, facts ->> 'reason' AS reason,
         facts ->> 'request' AS request, facts ->> 'template' AS nearest,
         row_number() OVER (PARTITION BY task_id, facts ->> 'to' ORDER BY time, note_id) AS number
-    FROM notes WHERE batch = $batch AND topic = 'fallback' AND (facts ->> 'to') IS NOT NULL
-        AND (facts ->> 'request') IS NOT NULL
+    FROM notes WHERE batch = $batch AND topic = 'free_planning'
 ),
 work AS (
     SELECT
         task_id, thread, position, kind, tool, status, answered_by, cost_usd,
-        kind = 'decision' AND tool_calls IS NULL AND stop_reason IS DISTINCT FROM 'pause' AS answers,
+        kind = 'decision' AND tool_calls IS NULL
+            AND stop_reason IS DISTINCT FROM 'pause' AS answers,
         1 + count(*) FILTER (answers) OVER (
             PARTITION BY task_id, thread ORDER BY position
             ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING

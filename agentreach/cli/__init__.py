@@ -17,6 +17,7 @@ _GROUPS = (
     "explaining",
     "costs",
     "reporting",
+    "exploring",
     "serving",
     "query",
     "operating",

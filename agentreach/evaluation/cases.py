@@ -30,6 +30,8 @@ class Turn(Document):
     role: Literal["user", "assistant", "system"] = "user"
     """An assistant's turn is earlier history: the agent is not asked for it."""
     images: list[str] = []
+    clock: float | None = None
+    """Seconds from the task's start until it was said. Results go stale by this clock."""
 
 
 class CaseUser(Document):
@@ -61,9 +63,14 @@ class RecordedCall(Document):
     """What a partial result lacks."""
     text: str | None = None
     """The exact text for the model, in place of the usual `{status, data, error}`."""
+    thread: str = ""
+    """The node or sub-agent that made the call. Equal calls of other threads are not its own."""
+    clock: float | None = None
+    """Seconds from the task's start until the result arrived."""
 
     def to_pair(self) -> tuple[ToolCall, Result]:
         result = Result(plain(self.result), missing=self.missing, verbatim=self.text)
+        result.thread, result.clock = self.thread, self.clock
         if self.error:
             result.code, result.error = ErrorCode[self.error.code], self.error.message
         return ToolCall(self.tool, plain(self.args)), result

@@ -20,6 +20,7 @@ from agentreach.protocol.messages import Message
 from agentreach.protocol.tokens import estimate_tokens
 from agentreach.runtime.agent import Agent
 from agentreach.runtime.assignment import Assignment
+from agentreach.runtime.context.clock import clocks_of
 from agentreach.runtime.limits import Limits
 from agentreach.runtime.loop import Conversation
 from agentreach.runtime.run import Run, Runnable, Setup
@@ -53,13 +54,14 @@ class Fork:
         if at["kind"] != "decision":
             self._kept.append(later.pop(0))
         # A call is never parted from its result.
-        while later and later[0]["role"] == "tool":
+        while later and later[0]["kind"] == "tool_call":
             self._kept.append(later.pop(0))
         if any(step.get("status") == "missing" and step is not at for step in self._kept) or (
             at.get("status") == "missing" and self.edit is UNCHANGED
         ):
             raise BadInput("a call there has no result; fork at that call and give it one")
-        self._turns = [message_of(turn) for turn in user_turns(later)]
+        self._turns = user_turns(later)
+        self._earlier = main[: len(main) - len(later)]
         self._decisions_left = max(1, sum(step["kind"] == "decision" for step in later))
 
     @property
@@ -83,7 +85,15 @@ class Fork:
         for step in self._kept:
             prefix.append(self._copy(step, transcript, run.vault))
             transcript.add(prefix[-1])
-        return await Conversation(self.agent, run).hold(self._turns, prefix)
+        conversation = Conversation(self.agent, run)
+        # Compaction may have taken these out of the history, but they were made all the same.
+        shown = {step["message_id"] for step in self._kept}
+        for step in self._earlier:
+            for call in message_of(step).tool_calls if not step.get("copied") else ():
+                run.gateway.skip(call, self.agent.tools_by_name)
+            if step["kind"] == "tool_call" and ("whole" in step or step["message_id"] not in shown):
+                conversation.shelf.keep(step.get("whole", step["text"]), step.get("tool"))
+        return await conversation.hold([message_of(turn) for turn in self._turns], prefix)
 
     def _copy(self, step: Row, transcript: Transcript, vault: Vault) -> StepEvent:
         event: Any = {name: value for name, value in step.items() if name != "load"}
@@ -105,7 +115,7 @@ class Fork:
     def _edited(self, message: Message, event: dict[str, Any], vault: Vault) -> str:
         if message.role != "tool":
             return vault.text(str(self.edit))
-        for name in ("error", "error_code", "complete", "empty"):
+        for name in ("error", "error_code", "complete", "empty", "whole"):
             event.pop(name, None)
         event.update(status="ok", answered_by="edit")
         return Result.of(self.edit).redacted(vault).text
@@ -122,7 +132,8 @@ class Fork:
             setup = replace(setup, before_end=partial(scoring.score_as_it_ends, case))
 
         def prepare() -> tuple[Runnable, Assignment, Setup]:
-            given = replace(assignment_from(self.trace), attributes={"fork_step": self.step})
+            marks = {"fork_step": self.step, **clocks_of(turn.get("clock") for turn in self._turns)}
+            given = replace(assignment_from(self.trace), attributes=marks)
             return self, given, setup
 
         size = preamble_tokens(self.agent) + sum(estimate_tokens(s["text"]) for s in self._kept)

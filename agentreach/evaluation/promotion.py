@@ -8,8 +8,10 @@ from agentreach.evaluation.case_sets import CaseSet, add_cases
 from agentreach.evaluation.cases import Case
 from agentreach.protocol.canonical import canonical_json
 from agentreach.protocol.errors import BadInput, ErrorCode
+from agentreach.runtime.capture.returns import RETURNED
+from agentreach.runtime.capture.task import REQUEST_GIVEN
 from agentreach.tools.recording import is_replayable
-from agentreach.tools.results import FOUND_NOTHING, Result
+from agentreach.tools.results import FOUND_NOTHING, READ_PAGE, Result
 from agentreach.tracing.reading import TaskTrace
 from agentreach.tracing.store import Row
 
@@ -53,7 +55,8 @@ def promote(traces: Iterable[TaskTrace]) -> tuple[list[Case], list[str]]:
 
 def case_of(trace: TaskTrace) -> Case | None:
     turns = user_turns([step for step in trace.steps if step["thread"] == ""])
-    if not turns and trace.task["request"] and trace.task["source"] == "agentreach":
+    unspoken = not turns and trace.task["source"] == "agentreach"
+    if trace.task["request"] and (unspoken or trace.task["attributes"].get(REQUEST_GIVEN)):
         turns = [{"text": trace.task["request"]}]
     if not turns or not (turns[-1]["text"].strip() or turns[-1].get("images")):
         return None
@@ -86,7 +89,8 @@ def user_turns(steps: Sequence[Row]) -> list[dict[str, Any]]:
         if step["kind"] == "decision":
             answered = len(turns)
         elif step["role"] != "tool" and not (step.get("copied") or step.get("tool_calls")):
-            turns.append({name: step[name] for name in ("text", "role", "images") if name in step})
+            said = ("text", "role", "images", "clock")
+            turns.append({name: step[name] for name in said if name in step})
     turns = turns[:answered] if any(step["kind"] == "decision" for step in steps) else turns
     while turns and turns[-1]["role"] != "user":
         turns.pop()
@@ -98,12 +102,15 @@ def recorded_calls(trace: TaskTrace) -> list[dict[str, Any]]:
 
 
 def _recorded(step: Row) -> dict[str, Any]:
-    entry, result = {"tool": step["tool"], "args": step["args"]}, Result.parse(step["text"])
+    entry, result = {"tool": step["tool"], "args": step["args"]}, Result.of_step(step)
+    entry |= {"thread": result.thread, "clock": result.clock}
     if step["status"] != "ok":
         code = result.code or ErrorCode.ERR_EXECUTION_FAILED
         entry["error"] = {"code": code.name, "message": result.error or step.get("error", "")}
+    if returned := (step.get("provider_data") or {}).get(RETURNED):
+        return entry | returned  # type: ignore[no-any-return]
     if result.verbatim is not None or result.note not in (None, FOUND_NOTHING):
-        return entry | {"text": step["text"]}
+        return entry | {"text": result.text}
     return entry | {"result": result.data, "missing": result.missing}
 
 
@@ -119,7 +126,7 @@ def _same_calls(trace: TaskTrace) -> dict[str, Any]:
             "args": {name: _literally(value) for name, value in step["args"].items()},
         }
         for step in trace.tool_calls
-        if step["status"] == "ok" and step.get("tool")
+        if step["status"] == "ok" and step.get("tool") not in (None, "", READ_PAGE)
     }
     if not trace.tool_calls:
         return {"paths": [[]]}

@@ -14,6 +14,7 @@ from agentreach.protocol.documents import suggest
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.tokens import estimate_tokens
 from agentreach.runtime.assignment import Assignment
+from agentreach.runtime.context.clock import clocks_of
 from agentreach.runtime.run import Runnable, Setup
 from agentreach.runtime.versions import code_version
 from agentreach.tools.declaration import Tool
@@ -68,6 +69,7 @@ def case_jobs(
         given = Assignment(case.turns, case.end_user, case_id=case.id, tags=case.tags)
         if case.source_task:
             given.attributes["source_task"] = case.source_task
+        given.attributes |= clocks_of(turn.clock for turn in case.request)
         score = partial(scoring.score_as_it_ends, case)
         return runnable, given, Setup(fallbacks.recording(case.recorded), before_end=score)
 

@@ -86,6 +86,9 @@ class Step(TaskEvent, total=False):
     """The URLs of the message's images."""
     provider_data: dict[str, Any]
     """What the provider wants back unchanged, as JSON."""
+    clock: float
+    """Seconds from the task's start until a result or a turn arrived, by which results go stale.
+    A replay repeats the recorded figure. Kept only when a tool declares `fresh_for`."""
 
 
 class MessageAdded(Step, total=False):
@@ -177,6 +180,8 @@ class ToolCalled(Work, total=False):
     """True when the call succeeded and found nothing."""
     idempotency_key: str
     """The key that a write was given."""
+    whole: LongText
+    """The whole result, when the context budget showed the model only part of it."""
 
 
 class Transitioned(TaskEvent, total=False):

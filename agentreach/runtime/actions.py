@@ -7,11 +7,14 @@ from typing import TypeVar
 
 from agentreach.protocol.errors import ErrorCode
 from agentreach.protocol.events import ToolCalled
-from agentreach.protocol.messages import ToolCall
+from agentreach.protocol.messages import Message, ToolCall
 from agentreach.protocol.stops import Stop, TaskFailed, gravest
+from agentreach.runtime.context.clock import live_clock
+from agentreach.runtime.context.shelf import Shelf
 from agentreach.runtime.run import Run, step_id
 from agentreach.tools.gateway import Tools
-from agentreach.tools.results import FOUND_NOTHING, MAX_RESULT_CHARACTERS, Result
+from agentreach.tools.recording import is_replayable
+from agentreach.tools.results import FOUND_NOTHING, MAX_RESULT_CHARACTERS, READ_PAGE, Result
 from agentreach.tracing.transcript import Transcript
 
 Value = TypeVar("Value")
@@ -27,16 +30,20 @@ async def act(
     reason: str = "",
     *,
     cut_off: bool = False,
+    shelf: Shelf | None = None,
 ) -> list[ToolCalled]:
-    """Answer redacted calls: reads together, and writes one after another in the order asked."""
+    """Answer redacted calls: reads together, and writes one after another in the order asked.
+
+    With a `shelf`, the results are for a model, and large ones are cut to its budget.
+    """
     writing = asyncio.Lock() if len(calls) > 1 else None
 
     async def answer(index: int, call: ToolCall) -> ToolCalled:
         tool = tools.get(call.name)
         if writing and tool and tool.contract.effect == "write":
             async with writing:
-                return await _step(run, transcript, index, call, tools, reason, cut_off)
-        return await _step(run, transcript, index, call, tools, reason, cut_off)
+                return await _step(run, transcript, index, call, tools, reason, cut_off, shelf)
+        return await _step(run, transcript, index, call, tools, reason, cut_off, shelf)
 
     events = await together([answer(index, call) for index, call in enumerate(calls)])
     for event in events:
@@ -70,24 +77,46 @@ async def _step(
     tools: Tools,
     reason: str,
     cut_off: bool,
+    shelf: Shelf | None,
 ) -> ToolCalled:
     thread, position = transcript.thread, transcript.next_position + index
+    step = step_id(thread, position)
 
     async def produce() -> ToolCalled:
         run.begin("executing", "the model called tools")
-        started, step = time.time(), step_id(thread, position)
+        started = time.time()
         if cut_off:
             result = Result.refusal(ErrorCode.ERR_REPLY_CUT_OFF, _CUT_OFF)
+        elif shelf and call.name == READ_PAGE and call.name not in tools:
+            result = shelf.read(call)
         else:
             result = await _in_time(run, call, step, tools, reason)
-        event = _event(transcript, index, call, result, started)
+        event = event_of(transcript, index, call, result, started)
         if tool := tools.get(call.name):
             event["effect"] = tool.contract.effect
+        if shelf:
+            if shelf.is_timed:
+                _add_clock(run, event, result)
+            if (shown := await shelf.fit(call, event["text"], step)) is not event["text"]:
+                event["whole"], event["text"] = event["text"], shown
+                event["message_id"] = Message("tool", shown).id
         return event
 
-    if run.has_step(thread, position) and not cut_off:
-        run.gateway.skip(call, tools)
-    return await run.step(thread, position, produce)
+    if not run.has_step(thread, position):
+        return await run.step(thread, position, produce)
+    if not cut_off:
+        run.gateway.skip(call, tools, step)
+    saved = await run.step(thread, position, produce)
+    if shelf and "whole" in saved:
+        await shelf.revisit(saved["whole"], step)
+    return saved
+
+
+def _add_clock(run: Run, event: ToolCalled, result: Result) -> None:
+    """Only a result that a recording keeps may move the clock, or a replay would disagree."""
+    clock = live_clock(run) if run.mode == "live" else result.clock
+    if clock is not None and is_replayable(event):
+        event["clock"] = clock
 
 
 async def _in_time(run: Run, call: ToolCall, step: str, tools: Tools, reason: str) -> Result:
@@ -103,7 +132,7 @@ async def _in_time(run: Run, call: ToolCall, step: str, tools: Tools, reason: st
         raise run.meter.out_of_time() from None
 
 
-def _event(
+def event_of(
     transcript: Transcript, index: int, call: ToolCall, result: Result, started: float
 ) -> ToolCalled:
     text = result.text

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 from agentreach.models import Model, resolve_model
 from agentreach.protocol.canonical import fingerprint, plain
 from agentreach.protocol.errors import BadInput
+from agentreach.runtime.context.budget import DEFAULT_BUDGET, Budget
 from agentreach.runtime.limits import NO_LIMITS, Limits
 from agentreach.tools.declaration import Tool
+from agentreach.tools.results import READ_PAGE
 
 if TYPE_CHECKING:
     from agentreach.runtime.run import Run
@@ -35,6 +37,8 @@ class Agent:
     """A JSON Schema that the model is asked to give its answer in."""
     version: str | None = None
     """Recorded as `code_version`, in place of the hash of the tools' source."""
+    budget: Budget | None = field(default=DEFAULT_BUDGET, repr=False)
+    """How much the model is sent. With None, it gets every message and every result whole."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tools", tuple(self.tools))
@@ -47,6 +51,10 @@ class Agent:
             raise BadInput(f"the agent {self.name} has two tools named {min(repeated)}")
         if not isinstance(self.max_steps, int) or self.max_steps < 1:
             raise BadInput(f"max_steps must be a whole number above 0, not {self.max_steps!r}")
+        if not isinstance(self.budget, Budget | None):
+            raise BadInput(f"a budget is an ar.Budget, or None for none, not {self.budget!r}")
+        if self.budget and READ_PAGE in names:
+            raise BadInput(f"the context budget has a tool named {READ_PAGE}; rename yours")
         # Found now, so that a mistake shows where it was made.
         _ = self.chat_model, self.limits
 
@@ -57,6 +65,11 @@ class Agent:
     @cached_property
     def chat_model(self) -> Model:
         return resolve_model(self.model)
+
+    @cached_property
+    def models(self) -> list[Model]:
+        summariser = self.budget and self.budget.summarising_model
+        return [self.chat_model, summariser] if summariser else [self.chat_model]
 
     @cached_property
     def limits(self) -> Limits:
@@ -81,7 +94,12 @@ class Agent:
         options = model_identity(self.chat_model)
         tools = [tool.definition for tool in self.tools]
         parts = [self.name, options, self.instructions, tools, self.code_version, self.max_steps]
-        return fingerprint(plain([*parts, self.limits, self.output_schema]))
+        cuts = [
+            [t.contract.fields, t.contract.most_items, t.contract.fresh_for] for t in self.tools
+        ]
+        budget = self.budget and replace(self.budget, summariser=None)
+        helpers = [model_identity(model) for model in self.models[1:]]
+        return fingerprint(plain([*parts, self.limits, self.output_schema, budget, cuts, helpers]))
 
     def describe(self, run: "Run") -> dict[str, Any]:
         from agentreach.runtime.loop import describe

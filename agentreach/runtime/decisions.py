@@ -68,6 +68,29 @@ async def decide(run: Run, transcript: Transcript, question: Question) -> Decide
     return event
 
 
+async def revisit(run: Run, thread: str) -> None:
+    """Count the saved answer to a thread's one message, which a resume need not ask for again."""
+    if run.has_step(thread, 1):
+        event = await run.step(thread, 1, _never_asked)
+        run.meter.tokens += event.get("input_tokens", 0) + event.get("output_tokens", 0)
+        run.meter.cost_usd += event.get("cost_usd", 0.0)
+
+
+async def _never_asked() -> Decided:
+    raise AssertionError("the step is in the journal")
+
+
+def final_text(decision: Decided) -> str:
+    stop_reason = decision.get("stop_reason")
+    if stop_reason in ("length", "error"):
+        reason = "the model's answer was cut off, by its token limit or by its provider"
+        raise TaskFailed(ErrorCode.ERR_REPLY_CUT_OFF, reason)
+    if not decision["text"].strip():
+        what = "refused to answer" if stop_reason == "refusal" else "gave an empty reply"
+        raise TaskFailed(ErrorCode.ERR_PROTOCOL_VIOLATION, f"the model {what}")
+    return decision["text"]
+
+
 async def _ask(run: Run, transcript: Transcript, question: Question) -> Decided:
     preamble, recorder = question.preamble, run.parts.recorder
     require_price(run, question.model)

@@ -7,12 +7,15 @@ from typing import Any
 
 from agentreach.privacy.redactor import Redactor
 from agentreach.protocol.errors import ErrorCode
-from agentreach.protocol.events import Decided, StepEvent
+from agentreach.protocol.events import StepEvent
 from agentreach.protocol.messages import Message, ToolDefinition
 from agentreach.protocol.stops import TaskFailed
 from agentreach.runtime.actions import act
 from agentreach.runtime.agent import Agent
-from agentreach.runtime.decisions import Question, decide, require_price
+from agentreach.runtime.context.clock import turn_clock
+from agentreach.runtime.context.shelf import PAGER
+from agentreach.runtime.context.window import Window
+from agentreach.runtime.decisions import Question, decide, describe_models, final_text
 from agentreach.runtime.run import Run
 from agentreach.tools.declaration import Tool
 from agentreach.tools.results import DATA_NOTICE
@@ -26,6 +29,8 @@ class Conversation:
         self._agent = agent
         self._run = run
         self._transcript = Transcript(run.task_id, run.batch, thread)
+        self._window = Window(run, self._transcript, agent.budget, agent.tools_by_name)
+        self.shelf = self._window.shelf
         self._question = Question(
             agent.chat_model, preamble_for(agent, run), "agent", agent.output_schema
         )
@@ -35,69 +40,67 @@ class Conversation:
 
         A fork first takes over the steps in `prefix`.
         """
-        answer = ""
+        answer, thread = "", self._transcript.thread
         if prefix:
             self._take_over(prefix)
-            answer = await self._answer()
-        for turn, following in zip(turns, [*turns[1:], None], strict=False):
-            self._hear(turn)
-            # A turn that comes with its own reply is an example, or earlier history.
-            if turn.role == "user" and not (following and following.role == "assistant"):
-                answer = await self._answer()
+            answer = await self.answer()
+        for index, turn in enumerate(turns):
+            self.hear(turn, turn_clock(self._run, thread, index) if self.shelf.is_timed else None)
+            if wants_answer(turns, index):
+                answer = await self.answer()
         return answer
 
-    async def _answer(self) -> str:
-        run, transcript, tools = self._run, self._transcript, self._agent.tools_by_name
+    async def answer(self) -> str:
+        run, transcript, window = self._run, self._transcript, self._window
+        tools = self._agent.tools_by_name
         for _ in range(self._agent.max_steps):
-            decision = await decide(run, transcript, self._question)
-            transcript.add(decision, said := message_of(decision))
-            cut_off = decision.get("stop_reason") == "length"
-            if said.tool_calls:
-                calls = said.tool_calls
-                for result in await act(run, transcript, calls, tools, said.text, cut_off=cut_off):
-                    transcript.add(result)
+            await window.tidy(self._question.preamble)
+            decision = await decide(run, transcript, self._asking())
+            window.add(decision, said := message_of(decision))
+            cut_off = decision.get("stop_reason") in ("length", "error", "refusal")
+            if calls := said.tool_calls:
+                for result in await act(
+                    run, transcript, calls, tools, said.text, cut_off=cut_off, shelf=self.shelf
+                ):
+                    window.add(result)
             elif decision.get("stop_reason") != "pause":
-                return _final_text(decision)
+                return final_text(decision)
         reason = f"stopped at the limit of {self._agent.max_steps} decisions (max_steps)"
         raise TaskFailed(ErrorCode.ERR_STEP_LIMIT, reason)
 
-    def _hear(self, turn: Message) -> None:
+    def hear(self, turn: Message, clock: float | None = None) -> None:
         event = self._transcript.message(turn, time.time())
-        self._transcript.add(event, turn)
+        if clock is not None:
+            event["clock"] = clock
+        self._window.add(event, turn)
         self._run.tell(event)
+
+    def _asking(self) -> Question:
+        preamble = self._question.preamble
+        if self.shelf.is_open and preamble.tools[-1:] != (PAGER,):
+            self._question.preamble = Preamble.of(preamble.instructions, [*preamble.tools, PAGER])
+        return self._question
 
     def _take_over(self, prefix: Sequence[StepEvent]) -> None:
         for event in prefix:
-            self._transcript.add(event)
+            self._window.add(event)
             self._run.trace(event)
             self._run.steps.append(event)
-            for call in self._transcript.messages[-1].tool_calls:
-                self._run.gateway.skip(call, self._agent.tools_by_name)
 
 
-def _final_text(decision: Decided) -> str:
-    stop_reason = decision.get("stop_reason")
-    if stop_reason in ("length", "error"):
-        reason = "the model's answer was cut off, by its token limit or by its provider"
-        raise TaskFailed(ErrorCode.ERR_REPLY_CUT_OFF, reason)
-    if not decision["text"].strip():
-        what = "refused to answer" if stop_reason == "refusal" else "gave an empty reply"
-        raise TaskFailed(ErrorCode.ERR_PROTOCOL_VIOLATION, f"the model {what}")
-    return decision["text"]
+def wants_answer(turns: Sequence[Message], index: int) -> bool:
+    """A turn that comes with its own reply is an example, or earlier history."""
+    has_reply = index + 1 < len(turns) and turns[index + 1].role == "assistant"
+    return turns[index].role == "user" and not has_reply
 
 
 def describe(agent: Agent, run: Run) -> dict[str, Any]:
-    require_price(run, agent.chat_model)
     preamble = preamble_for(agent, run)
-    described: dict[str, Any] = {
-        "model": agent.chat_model.name,
+    return describe_models(run, agent.models) | {
         "prompt_version": preamble.instructions_hash,
         "tools_version": preamble.tools_hash,
         "code_version": agent.code_version,
     }
-    if getattr(agent.chat_model, "synthetic", False):
-        described["attributes"] = {"synthetic": True}
-    return described
 
 
 def preamble_for(agent: Agent, run: Run) -> Preamble:

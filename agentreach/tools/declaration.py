@@ -61,11 +61,13 @@ class Contract:
     approver_roles: frozenset[str] | None = None
     approval_expires_after: float | None = None
     preview: Callable[[ToolContext], str] | None = None
+    fields: frozenset[str] | None = None
+    most_items: int | None = None
 
     def __post_init__(self) -> None:
         if self.effect not in ("read", "write"):
             raise BadInput(f"a tool's effect is 'read' or 'write', not {self.effect!r}")
-        for name in ("timeout", "concurrency", "fresh_for", "approval_expires_after"):
+        for name in ("timeout", "concurrency", "fresh_for", "approval_expires_after", "most_items"):
             if (value := getattr(self, name)) is not None and not value > 0:
                 raise BadInput(f"a tool's {name} must be above 0, not {value!r}")
 
@@ -135,6 +137,8 @@ def tool(
     approver_roles: str | Iterable[str] | None = None,
     approval_expires_after: float | None = None,
     preview: Callable[[ToolContext], str] | None = None,
+    fields: str | Iterable[str] | None = None,
+    most_items: int | None = None,
 ) -> Callable[[Callable[..., Any]], Tool]:
     """Declare a plain, async or generator function as a tool. Times are in seconds.
 
@@ -146,7 +150,7 @@ def tool(
     expected_duration: how long a call usually takes.
     retry: False turns off retries.
     concurrency: calls at a time in this process.
-    fresh_for: how long a result may be relied on.
+    fresh_for: how long a read's result may be relied on. After that the model must ask again.
     deduplicates: the downstream ignores a second request with the same idempotency key.
     repeatable: an equal write may run again in the same task.
     reconcile: given a write whose outcome is unknown, returns its result if it happened,
@@ -155,6 +159,8 @@ def tool(
     approver_roles: an approver must have one of these.
     approval_expires_after: an undecided request is refused after this long.
     preview: words the call for the approver.
+    fields: the dotted paths that matter in a result. A long one is cut to these for the model.
+    most_items: how many items of each list the model is first shown, in a large result.
     """
     if bare is not None or effect is None:
         raise TypeError('a tool must declare its effect: @tool(effect="read") or effect="write"')
@@ -174,6 +180,8 @@ def tool(
         None if approver_roles is None else name_set(approver_roles),
         approval_expires_after,
         preview,
+        None if fields is None else name_set(fields),
+        most_items,
     )
 
     def declare(function: Callable[..., Any]) -> Tool:

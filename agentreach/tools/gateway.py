@@ -49,10 +49,10 @@ class Gateway:
         result = await self._answer(call, step, tools, reason)
         return result.redacted(self._task.vault)
 
-    def skip(self, call: ToolCall, tools: Tools) -> None:
+    def skip(self, call: ToolCall, tools: Tools, step: str = "") -> None:
         """Move past a call that was answered before a resume or a fork."""
         if self._task.mode != "live":
-            self._take_recorded(call, tools.get(call.name))
+            self._take_recorded(call, tools.get(call.name), step)
 
     def has_sent(self, step: str) -> bool:
         """Whether a write of this step took effect in an earlier run, or may have."""
@@ -64,7 +64,7 @@ class Gateway:
         if tool is None:
             # An agent with no tool code at all can still be replayed on imported cases.
             if not live and not tools:
-                return self._take_recorded(call, None) or self._miss(call, None)
+                return self._take_recorded(call, None, step) or self._miss(call, None)
             known = suggest(call.name, [tool.name for tool in self.offered(tools)])
             problem = f"There is no tool named {call.name!r}; {known}"
             return self._refuse(step, ErrorCode.ERR_TOOL_UNKNOWN, problem)
@@ -73,7 +73,7 @@ class Gateway:
             problem = f"This user may not use {call.name}. Do not try it again; tell the user."
             return self._refuse(step, ErrorCode.ERR_PERMISSION_DENIED, problem)
         # The recording comes before validation, since a pseudonym is not a valid email address.
-        recorded = None if live else self._take_recorded(call, tool)
+        recorded = None if live else self._take_recorded(call, tool, step)
         if recorded and contract.effect == "read":
             return recorded
         try:
@@ -160,10 +160,13 @@ class Gateway:
             stub = await call_users_function(stub, call.context(), call.contract.timeout)
         return replace(Result.of(stub), answered_by="stub")
 
-    def _take_recorded(self, call: ToolCall, tool: Tool | None) -> Result | None:
+    def _take_recorded(self, call: ToolCall, tool: Tool | None, step: str) -> Result | None:
         if call.broken_args is not None:
             return None
-        result = self._playback(call.name, tool).take(_signature(call, tool))
+        playback, signature = self._playback(call.name, tool), _signature(call, tool)
+        # Threads run in no fixed order, so each takes its own results, if it has any.
+        own = _in_thread(step.rpartition("#")[0], signature)
+        result = playback.take(own if playback.times_recorded(own) else signature)
         if result is None:
             return None
         result = replace(result, answered_by=self._recording.answered_by)
@@ -172,11 +175,13 @@ class Gateway:
     def _playback(self, name: str, tool: Tool | None) -> Playback:
         if name not in self._playbacks:
             redact = self._task.vault.call
-            self._playbacks[name] = Playback(
+            signed = [
                 (_signature(redact(call), tool), result)
                 for call, result in self._recording.calls
                 if call.name == name
-            )
+            ]
+            signed += [(_in_thread(r.thread, signature), r) for signature, r in signed if r.thread]
+            self._playbacks[name] = Playback(signed)
         return self._playbacks[name]
 
     def _miss(self, call: ToolCall, tool: Tool | None) -> Result:
@@ -195,6 +200,10 @@ def _signature(call: ToolCall, tool: Tool | None) -> str:
     """Leaving an argument out is the same call as giving its default."""
     defaults = schema_defaults(tool.parameters.schema) if tool else {}
     return canonical_json(defaults | call.args)
+
+
+def _in_thread(thread: str, signature: str) -> str:
+    return f"{thread}\n{signature}"
 
 
 def _saying_if_empty(result: Result) -> Result:

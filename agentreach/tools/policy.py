@@ -29,6 +29,8 @@ class ToolPolicy(Document):
     """Ask for approval when any of these arguments is above its threshold."""
     approver_roles: frozenset[str] | None = None
     approval_expires_after: PositiveFloat | None = None
+    fields: frozenset[str] | None = None
+    most_items: PositiveInt | None = None
 
     def applied_to(self, contract: Contract) -> Contract:
         changes = self.model_dump(exclude_none=True)

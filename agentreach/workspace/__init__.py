@@ -8,6 +8,7 @@ from agentreach.workspace.costs import Costs
 from agentreach.workspace.evaluating import Evaluating
 from agentreach.workspace.exchange import Exchange
 from agentreach.workspace.explaining import Explaining
+from agentreach.workspace.exploring import Exploring
 from agentreach.workspace.graphs import Graphs
 from agentreach.workspace.operating import Operating
 from agentreach.workspace.reporting import Reporting
@@ -22,6 +23,7 @@ class Workspace(
     Graphs,
     Running,
     Capturing,
+    Exploring,
     Reporting,
     Explaining,
     Costs,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from agentreach.models import Model, resolve_model
 from agentreach.protocol.canonical import fingerprint, plain
 from agentreach.protocol.errors import BadInput
+from agentreach.protocol.shown import Outlined
 from agentreach.runtime.agent import model_identity
 from agentreach.runtime.assignment import check_name
 from agentreach.runtime.decisions import describe_models
@@ -26,7 +27,7 @@ REQUEST = "request"
 
 
 @dataclass(frozen=True, eq=False)
-class Graph:
+class Graph(Outlined):
     """Nodes run as soon as the values that they name are there. It holds no state."""
 
     name: str

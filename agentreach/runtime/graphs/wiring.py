@@ -32,7 +32,10 @@ class Level:
         self.needs = {id: [name for name in used if name in by_id] for id, used in names.items()}
         self.borrowed: set[str] = set(in_output).union(*names.values()) - by_id.keys()
         """The outer names that are used here."""
-        self.handled = {node.on_error for node in nodes}
+        self.handlers: dict[str, list[str]] = {}
+        for node in nodes:
+            if node.on_error:
+                self.handlers.setdefault(node.on_error, []).append(node.id)
         self.nodes = [by_id[id] for id in _in_order(self.needs)]
 
     def _names_used_by(self, node: Node, visible: list[str], own: Collection[str]) -> list[str]:

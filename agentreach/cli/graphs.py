@@ -1,0 +1,28 @@
+"""Commands for task graphs."""
+
+from typing import Annotated, Any
+
+import typer
+
+import agentreach as ar
+from agentreach.cli.app import command
+from agentreach.cli.running import OtherAgent, Stopped, TaskId, parse_json, tasks
+
+
+@command("deliver", within=tasks)
+def deliver(
+    ws: "ar.Workspace",
+    task_id: TaskId,
+    event: Annotated[str, typer.Argument(help="The event's name.")],
+    data: Annotated[str, typer.Option(help="What it carries, as JSON.")] = "null",
+    agent: OtherAgent = None,
+) -> Stopped:
+    """Give a task an outside event, and go on with the task if its agent is known."""
+    known = agent or ws.engine.record(task_id).context["agent_reference"]
+    return Stopped(ws.deliver(task_id, event, parse_json(data, "--data"), agent=known))
+
+
+@command("fallbacks")
+def fallbacks(ws: "ar.Workspace", batch: Annotated[str, typer.Argument()]) -> Any:
+    """List what free planning did when no template fitted, and what deserves a template."""
+    return ws.fallbacks(batch)

@@ -1,0 +1,1 @@
+"""Keep what a model is sent within a budget, and cut nothing in silence."""

@@ -1,0 +1,51 @@
+"""Outside events for task graphs, and the requests that no graph took."""
+
+from typing import TYPE_CHECKING, Any, cast
+
+from agentreach.process.threads import block_on
+from agentreach.runtime.task import Task
+from agentreach.workspace.running import AgentLike, Running, ShadowLike
+
+if TYPE_CHECKING:
+    from agentreach.analysis.fallbacks import Fallbacks
+    from agentreach.workspace import Workspace
+
+
+class Graphs(Running):
+    def deliver(
+        self,
+        task_id: str,
+        event: str,
+        data: Any = None,
+        *,
+        agent: AgentLike | None = None,
+        shadow: ShadowLike = None,
+    ) -> Task:
+        """Give a task an outside event, early or late, and go on with the task if `agent` is given.
+
+        Without `agent`, the event is saved for whoever resumes the task.
+        """
+        return block_on(self.adeliver(task_id, event, data, agent=agent, shadow=shadow))
+
+    async def adeliver(
+        self,
+        task_id: str,
+        event: str,
+        data: Any = None,
+        *,
+        agent: AgentLike | None = None,
+        shadow: ShadowLike = None,
+    ) -> Task:
+        """The async form of `deliver`."""
+        from agentreach.runtime.graphs.events import deliver, when_released
+
+        deliver(self.engine, task_id, event, data)
+        if agent is None:
+            return self.tasks.get(task_id)
+        return await when_released(task_id, lambda: self.aresume(agent, task_id, shadow=shadow))
+
+    def fallbacks(self, batch: str) -> "Fallbacks":
+        """The paths that free planning took when no template fitted, the commonest first."""
+        from agentreach.analysis.fallbacks import find_fallbacks
+
+        return find_fallbacks(self.traces, cast("Workspace", self).pins.resolve(batch))
