@@ -11,18 +11,22 @@ from agentreach.protocol.errors import BadInput
 
 @lru_cache(maxsize=512)
 def _validator(schema_json: str) -> Any:
+    return validator_of(json.loads(schema_json))
+
+
+def validator_of(schema: dict[str, Any], registry: Any = None) -> Any:
+    """A `$ref` can lead only to the schemas in `registry`."""
     # Imported here because it takes most of a second beside JupyterLab.
     from jsonschema import Draft202012Validator, SchemaError
     from jsonschema.validators import validator_for
     from referencing import Registry
 
-    schema = json.loads(schema_json)
     dialect = validator_for(schema, default=Draft202012Validator)
     try:
         dialect.check_schema(schema)
     except SchemaError as error:
         raise BadInput(f"not a JSON Schema: at {error.json_path}, {error.message}") from None
-    return dialect(schema, registry=Registry())
+    return dialect(schema, registry=Registry() if registry is None else registry)
 
 
 def check_schema(schema: dict[str, Any]) -> None:

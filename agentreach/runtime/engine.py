@@ -271,7 +271,7 @@ def _trace_start(runnable: Runnable, run: Run) -> None:
         run.trace(outline_note(runnable, run, "outline"))
 
 
-def outline_note(outlined: Outlined, run: Run, note_id: str) -> dict[str, Any]:
+def outline_note(outlined: Outlined, run: Run, note_id: str | None) -> dict[str, Any]:
     """With it, a task's path can be drawn from its trace alone."""
     return run.note_event("outline", _redacted_outline(outlined, run.parts.redactor), note_id)
 
@@ -303,6 +303,9 @@ def _reads_only(tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     return tool.function(*args, **kwargs)
 
 
+_reads_only.is_rehearsal = True  # type: ignore[attr-defined]
+
+
 def _refuse_live_work_in_a_rehearsal(mode: str) -> None:
-    if mode == "live" and direct_calls.get() is _reads_only:
+    if mode == "live" and getattr(direct_calls.get(), "is_rehearsal", False):
         raise BadInput("a replay or a shadow cannot start or resume a live task")

@@ -1,6 +1,7 @@
-"""What an operator does to tasks: list, show, cancel, reconcile and sweep."""
+"""What an operator does to tasks: list, show, move, cancel, reconcile and sweep."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, get_args
@@ -10,7 +11,7 @@ from agentreach.protocol.events import TaskStatus
 from agentreach.protocol.stops import Fenced
 from agentreach.protocol.users import User
 from agentreach.runtime.engine import Engine, failed
-from agentreach.runtime.run import Run
+from agentreach.runtime.run import PLACE, Run
 from agentreach.runtime.task import Task
 from agentreach.state.expiry import expire
 from agentreach.state.store import FINISHED, TaskRecord
@@ -44,7 +45,8 @@ class Tasks:
         if record.status == "running":
             note = "" if self._engine.is_held(record) else "its worker is gone; resume it"
         updated = datetime.fromtimestamp(record.updated_at, UTC).isoformat(timespec="seconds")
-        fields = {"status": task.status, "agent": task.agent, "batch": task.batch}
+        fields = {"status": task.status, "state": task.state, "agent": task.agent}
+        fields["batch"] = task.batch
         return {"task_id": task.id, **fields, "updated_at": updated, "note": note}
 
     def details(self, task_id: str) -> dict[str, Any]:
@@ -66,7 +68,23 @@ class Tasks:
         ]
         turns = [run.vault.restore(turn.text) for turn in run.turns]
         fields = {"user": run.user.id, "turns": turns, "writes": writes, "approvals": approvals}
+        if place := run.record.data.get(PLACE):
+            fields |= {"workflow": run.record.context["workflow"], "data": place["data"]}
         return Task.of(run.record).to_json() | fields
+
+    def move(
+        self,
+        task_id: str,
+        state: str,
+        *,
+        by: User,
+        reason: str,
+        data: Mapping[str, Any] | None = None,
+    ) -> Task:
+        """Put a workflow's task in any of its states, with `data` added. Then resume it."""
+        from agentreach.runtime.workflows.steering import move
+
+        return move(self._engine, task_id, state, by, reason, {} if data is None else data)
 
     def cancel(self, task_id: str, *, by: User = OPERATOR, reason: str = "") -> Task:
         """End a task as failed. A worker that holds it can start no further write or step."""
@@ -118,9 +136,15 @@ class Tasks:
         return Task.of(record)
 
     def sweep(self) -> dict[str, Any]:
-        """Forget expired state, and name the waiting tasks whose deadline has passed."""
+        """Forget expired state, and send workflows' tasks that have gone silent to review.
+
+        `due` names the waiting tasks that a resume would now take further.
+        """
+        from agentreach.runtime.workflows.steering import enforce_deadlines
+
         now = time.time()
         return {
             "expired": expire(self._store, self._engine.settings, now),
-            "due": [record.id for record in self._store.find("waiting", due_by=now)],
+            "sent_to_review": enforce_deadlines(self._engine, now),
+            "due": [record.id for record in self._store.find("waiting", due_by=time.time())],
         }

@@ -5,6 +5,7 @@ from typing import Any
 
 from agentreach.protocol.canonical import dump_json
 from agentreach.protocol.events import TaskStatus
+from agentreach.protocol.shown import Shown
 from agentreach.runtime.states import MACHINE
 from agentreach.state.store import TaskRecord
 
@@ -17,7 +18,9 @@ _NEXT_STEPS = {
 
 
 @dataclass(frozen=True)
-class Task:
+class Task(Shown):
+    html_view = "objects.task"
+
     id: str
     status: TaskStatus
     output: Any = None
@@ -34,14 +37,15 @@ class Task:
     def of(cls, record: TaskRecord) -> "Task":
         data = record.data
         # A workflow's task that waits for review keeps the failure that sent it there.
-        cause = next((need for need in data.get("waiting_for", ()) if "error_code" in need), {})
+        needs = data.get("waiting_for", [])
+        cause: dict[str, Any] = next((need for need in needs if "error_code" in need), {})
         return cls(
             record.id,
             record.status,
             data.get("output"),
             data.get("error", cause.get("reason")),
             data.get("error_code", cause.get("error_code")),
-            data.get("waiting_for", []),
+            needs,
             record.state,
             record.context["agent"],
             record.context["batch"],
@@ -49,6 +53,9 @@ class Task:
 
     def to_json(self) -> dict[str, Any]:
         return {"task_id": self.id, **vars(self)}
+
+    def to_frame(self) -> Any:
+        return self._draw("objects.one_row")
 
     def __str__(self) -> str:
         own_state = self.state not in ("", *MACHINE.states)

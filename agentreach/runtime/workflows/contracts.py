@@ -1,0 +1,263 @@
+"""The JSON Schemas in `schemas/`, against which hand-offs are checked."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from agentreach.privacy.redactor import PSEUDONYM
+from agentreach.protocol.canonical import dump_json, fingerprint, plain
+from agentreach.protocol.contracts import validator_of
+from agentreach.protocol.documents import read_text, suggest
+from agentreach.protocol.errors import BadInput
+from agentreach.runtime.workflows.renames import ITEM, RENAMED_FROM, FieldPath, Renames
+
+DIALECT = "https://json-schema.org/draft/2020-12/schema"
+MOST_FIELDS = 10_000
+MOST_BREACHES = 5
+
+_VERSIONED_ID = re.compile(
+    r"(?P<name>[^:/]+?)[:/._-][vV]?(?P<version>\d+(\.\d+)*)(\.schema)?(\.json)?#?$"
+)
+# The other messages of jsonschema repeat the value, which may be personal.
+_ABOUT_NAMES = ("required", "dependentRequired", "additionalProperties", "unevaluatedProperties")
+
+
+class Part(NamedTuple):
+    """A schema within a contract, and what its references are relative to."""
+
+    schema: Any
+    resolver: Any
+
+    def within(self, schema: Any) -> "Part":
+        return Part(schema, self.resolver)
+
+    def followed(self) -> "Part":
+        """With the keywords that `$ref` leads to beside its own."""
+        schema, resolver, seen = self.schema, self.resolver, set()
+        while isinstance(schema, dict) and "$ref" in schema:
+            found = resolver.lookup(schema["$ref"])
+            if id(found.contents) in seen:
+                raise BadInput(f"the $ref {schema['$ref']!r} leads back to itself")
+            seen.add(id(found.contents))
+            own = {key: value for key, value in schema.items() if key != "$ref"}
+            schema, resolver = _spelt_out(found.contents) | own, found.resolver
+        return Part(_spelt_out(schema), resolver)
+
+
+def _spelt_out(schema: Any) -> dict[str, Any]:
+    return schema if isinstance(schema, dict) else {} if schema else {"not": {}}
+
+
+class Field(NamedTuple):
+    path: FieldPath
+    schema: dict[str, Any]
+    required: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Contract:
+    file: Path
+    schema: dict[str, Any]
+    name: str
+    version: tuple[int, ...]
+    catalogue: "Catalogue"
+
+    @property
+    def id(self) -> str:
+        return str(self.schema["$id"])
+
+    @cached_property
+    def label(self) -> str:
+        return f"{self.name}.v{'.'.join(map(str, self.version))}"
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.schema)
+
+    @property
+    def is_generated(self) -> bool:
+        """It describes one of agentreach's own files, and changes with agentreach."""
+        return self.id.startswith("urn:agentreach:")
+
+    @property
+    def root(self) -> Part:
+        return Part(self.schema, self.catalogue.registry.resolver(self.id))
+
+    @cached_property
+    def validator(self) -> Any:
+        """Raises `BadInput` unless the schema is sound and all its references lead somewhere."""
+        from referencing.exceptions import Unresolvable
+        from referencing.jsonschema import DRAFT202012
+
+        try:
+            validator = validator_of(self.schema, self.catalogue.registry)
+            _follow_all(DRAFT202012.create_resource(self.schema), self.root.resolver)
+        except Unresolvable as error:
+            problem = f"the $ref {error.ref!r} leads to nothing in {self.file.parent.name}/"
+            raise BadInput(f"{self.file}: {problem}") from None
+        except BadInput as error:
+            raise BadInput(f"{self.file}: {error}") from None
+        return validator
+
+    @cached_property
+    def fields(self) -> list[Field]:
+        _ = self.validator
+        fields = list(islice(_fields(self.root, (), frozenset()), MOST_FIELDS + 1))
+        if len(fields) > MOST_FIELDS:
+            raise BadInput(f"{self.file}: has more than {MOST_FIELDS:,} fields")
+        return fields
+
+    @cached_property
+    def renames(self) -> Renames:
+        return self.catalogue.renames([self.name])
+
+    @cached_property
+    def _declared(self) -> set[FieldPath]:
+        return {field.path for field in self.fields}
+
+    @cached_property
+    def _is_closed(self) -> bool:
+        top = self.root.followed().schema
+        closed = False in (top.get("additionalProperties"), top.get("unevaluatedProperties"))
+        return closed and "patternProperties" not in top
+
+    def share_of(self, data: dict[str, Any]) -> dict[str, Any]:
+        """What a state that takes this is handed: if it allows no other fields, only its own."""
+        data = self.renames.under_all_names(data)
+        return {k: v for k, v in data.items() if not self._is_closed or (k,) in self._declared}
+
+    def breaches(self, value: Any, *, pseudonyms_fit: bool = False) -> list[str]:
+        """In a replay a pseudonym stands for a value that is not there to be checked."""
+        errors = self.validator.iter_errors(self.renames.under_own_names(value, self._declared))
+        if pseudonyms_fit:
+            errors = (error for error in errors if not _is_about_a_pseudonym(error))
+        return [_described(error) for error in islice(errors, MOST_BREACHES)]
+
+
+def _follow_all(resource: Any, resolver: Any) -> None:
+    Part(resource.contents, resolver).followed()
+    for inner in resource.subresources():
+        _follow_all(inner, resolver.in_subresource(inner))
+
+
+def _fields(part: Part, path: FieldPath, around: frozenset[int]) -> Iterator[Field]:
+    if id(part.schema) in around:
+        return
+    around, part = around | {id(part.schema)}, part.followed()
+    schema = part.schema
+    for name, inner in schema.get("properties", {}).items():
+        required = name in schema.get("required", ())
+        yield Field((*path, name), part.within(inner).followed().schema, required)
+        yield from _fields(part.within(inner), (*path, name), around)
+    if "items" in schema:
+        yield from _fields(part.within(schema["items"]), (*path, ITEM), around)
+    for keyword in ("allOf", "anyOf", "oneOf"):
+        for branch in schema.get(keyword, ()):
+            yield from _fields(part.within(branch), path, around)
+
+
+def _is_about_a_pseudonym(error: Any) -> bool:
+    return isinstance(error.instance, str) and PSEUDONYM.search(error.instance) is not None
+
+
+def _described(error: Any) -> str:
+    rule = f"must have {error.validator} {dump_json(error.validator_value)}"
+    rule = rule if error.validator else "is not allowed"
+    return f"{error.json_path}: {error.message if error.validator in _ABOUT_NAMES else rule}"[:300]
+
+
+class Catalogue:
+    """The contracts of a folder. A broken file stops only those who need it."""
+
+    def __init__(self, folder: Path, files: Iterable[str]) -> None:
+        self.folder = folder
+        self.problems: dict[str, str] = {}
+        """By the name of the file that cannot be used."""
+        self._by_label: dict[str, Contract] = {}
+        for name in files:
+            try:
+                self._add(folder / name)
+            except BadInput as error:
+                self.problems[name] = str(error)
+        self.contracts = sorted(self._by_label.values(), key=lambda c: (c.name, c.version))
+
+    def _add(self, file: Path) -> None:
+        schema = read_json_object(file)
+        if str(schema.get("$schema", DIALECT)).rstrip("#") != DIALECT:
+            raise BadInput(f"{file}: its $schema must be {DIALECT}")
+        if not (found := _VERSIONED_ID.search(str(schema.get("$id", "")))):
+            raise BadInput(
+                f"{file}: needs an $id that ends in a version, such as urn:shop:order:v1"
+            )
+        version = tuple(map(int, found["version"].split(".")))
+        contract = Contract(file, schema, found["name"], version, self)
+        if (other := self._by_label.setdefault(contract.label, contract)) is not contract:
+            raise BadInput(
+                f"{file}: its $id says {contract.label}, as that of {other.file.name} does"
+            )
+
+    def get(self, reference: str) -> Contract:
+        """By label (`analysis.v1`), `$id` or file name."""
+        files = (reference, f"{reference}.json")
+        if problem := next((self.problems[name] for name in files if name in self.problems), None):
+            raise BadInput(problem)
+        for contract in self.contracts:
+            if reference in (contract.label, contract.id) or contract.file.name in files:
+                _ = contract.renames, contract.fields
+                return contract
+        known = suggest(reference, list(self._by_label))
+        broken = "".join(f"\n{problem}" for problem in self.problems.values())
+        raise BadInput(f"no schema {reference!r} in {self.folder}; {known}{broken}")
+
+    def renames(self, names: Iterable[str]) -> Renames:
+        """Those that any version of these contracts declares."""
+        wanted = set(names)
+        return Renames(
+            (field.path[:-1], str(field.schema[RENAMED_FROM]), field.path[-1])
+            for contract in self.contracts
+            if contract.name in wanted
+            for field in contract.fields
+            if RENAMED_FROM in field.schema
+        )
+
+    @cached_property
+    def registry(self) -> Any:
+        from referencing import Registry
+        from referencing.jsonschema import DRAFT202012
+
+        resources = ((c.id, DRAFT202012.create_resource(c.schema)) for c in self.contracts)
+        return Registry().with_resources(resources)
+
+
+def read_json_object(file: Path) -> dict[str, Any]:
+    text = read_text(file)
+    try:
+        value = plain(json.loads(text))
+    except json.JSONDecodeError as error:
+        place = f"{file}, line {error.lineno}, column {error.colno}"
+        raise BadInput(f"{place}: not JSON: {error.msg}") from None
+    except (RecursionError, ValueError) as error:
+        raise BadInput(f"{file}: {error}") from None
+    if not isinstance(value, dict):
+        raise BadInput(f"{file}: must hold one JSON object")
+    return value
+
+
+def catalogue_of(workspace: Path) -> Catalogue:
+    """Read again whenever a file has changed, so that a worker needs no restart."""
+    folder = workspace / "schemas"
+    entries = list(os.scandir(folder)) if folder.is_dir() else []
+    files = [e for e in entries if e.name.lower().endswith(".json") and e.name[0] != "."]
+    stamps = [(e.name, e.stat().st_mtime_ns, e.stat().st_size) for e in files if e.is_file()]
+    return _read(folder, tuple(sorted(stamps)))
+
+
+@lru_cache(maxsize=16)
+def _read(folder: Path, stamps: tuple[tuple[str, int, int], ...]) -> Catalogue:
+    return Catalogue(folder, [name for name, _, _ in stamps])
