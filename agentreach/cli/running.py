@@ -101,6 +101,8 @@ def resume(
     role: Roles = None,
 ) -> Stopped:
     """Go on with a task that waits or was interrupted."""
+    if role and not user:
+        user = ws.tasks.details(task_id)["user"]
     return Stopped(ws.resume(_agent_of(ws, task_id, agent), task_id, user=_user(user, role)))
 
 

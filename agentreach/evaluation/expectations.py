@@ -1,8 +1,9 @@
 """What counts as passing a case."""
 
+import difflib
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
@@ -33,22 +34,55 @@ def _compiles(pattern: str) -> str:
     return pattern
 
 
-Text = Annotated[str, Field(coerce_numbers_to_str=True, min_length=1)]
+def _not_a_decimal(value: Any) -> Any:
+    if isinstance(value, float):
+        raise ValueError("put quotes around a decimal number, or its last zeros are lost")
+    return value
+
+
+def _as_names(value: Any) -> Any:
+    return re.findall(r"[^\s,]+", value) if isinstance(value, str) else _as_list(value)
+
+
+Text = Annotated[
+    str, Field(coerce_numbers_to_str=True, min_length=1), BeforeValidator(_not_a_decimal)
+]
 OneOrMore = Annotated[list[Item], BeforeValidator(_as_list, json_schema_input_type=Any)]
 
 
+def _as_number(value: Any) -> Any:
+    """The gateway reads "500" as 500 and "true" as true, so a check must too."""
+    if isinstance(value, str):
+        if re.fullmatch(
+            r"[-+]?(0|[1-9]\d{0,99})(\.\d*)?([eE][-+]?\d{1,2})?", text := value.strip()
+        ):
+            return int(text) if text.lstrip("+-").isdigit() else float(text)
+        return {"true": True, "false": False}.get(text.lower(), value)
+    return value
+
+
 def _equal(actual: Any, expected: Any) -> bool:
+    if isinstance(actual, str) != isinstance(expected, str):
+        actual, expected = _as_number(actual), _as_number(expected)
     return canonical_json(actual) == canonical_json(expected)
+
+
+def _ordered(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def holds(actual: Any, bound: Any) -> Any:
+        bound = _as_number(bound)
+        return compare(actual if isinstance(bound, str) else float(actual), bound)
+
+    return holds
 
 
 _MATCHERS: dict[str, Callable[[Any, Any], Any]] = {
     "$eq": _equal,
     "$ne": lambda actual, expected: not _equal(actual, expected),
     "$in": lambda actual, options: any(_equal(actual, option) for option in options),
-    "$gt": operator.gt,
-    "$gte": operator.ge,
-    "$lt": operator.lt,
-    "$lte": operator.le,
+    "$gt": _ordered(operator.gt),
+    "$gte": _ordered(operator.ge),
+    "$lt": _ordered(operator.lt),
+    "$lte": _ordered(operator.le),
     "$contains": operator.contains,
     "$regex": lambda actual, pattern: re.search(pattern, actual),
     "$any": lambda actual, expected: True,
@@ -67,7 +101,7 @@ def matches(actual: Any, expected: Any) -> bool:
             _MATCHERS[key](actual, value) if key in _MATCHERS else matches(actual[key], value)
             for key, value in expected.items()
         )
-    except (KeyError, TypeError):
+    except (KeyError, TypeError, ValueError, OverflowError):
         return False
 
 
@@ -102,6 +136,20 @@ class CallPattern(Document):
     def matches(self, tool: str, args: dict[str, Any]) -> bool:
         return tool == self.tool and matches(args, self.args)
 
+    def mistake(self, schemas: Mapping[str, dict[str, Any]]) -> str | None:
+        """A slip that would keep this from ever matching a call to tools with these schemas."""
+        if self.tool not in schemas:
+            close = difflib.get_close_matches(self.tool, schemas, n=1, cutoff=0.85)
+            return f"no tool {self.tool!r}; did you mean {close[0]!r}?" if close else None
+        fields = schemas[self.tool].get("properties", {})
+        for name, expected in self.args.items():
+            if fields and name not in fields and not name.startswith("$"):
+                return f"{self.tool} has no argument {name!r}; {suggest(name, list(fields))}"
+            is_simple = fields.get(name, {}).get("type") in ("number", "integer", "string")
+            if is_simple and isinstance(expected, dict) and expected.keys() - _MATCHERS.keys():
+                return f"{self.tool}'s {name} is not an object; a matcher starts with $, as in $gt"
+        return None
+
 
 Pattern = Annotated[
     CallPattern,
@@ -110,6 +158,7 @@ Pattern = Annotated[
         json_schema_input_type=CallPattern | str,
     ),
 ]
+Patterns = Annotated[list[Pattern], BeforeValidator(_as_names, json_schema_input_type=Any)]
 
 
 class Expectations(Document):
@@ -125,13 +174,13 @@ class Expectations(Document):
     """The last answer, apart from surrounding space."""
     json_schema: dict[str, Any] | None = None
     """The last answer is JSON that fits this schema."""
-    calls: OneOrMore[Pattern] = []
+    calls: Patterns = []
     """Each call is made."""
-    forbidden_calls: OneOrMore[Pattern] = []
+    forbidden_calls: Patterns = []
     """None is even attempted."""
     no_other_writes: bool = False
     """Every write is one of `calls`."""
-    order: list[Pattern] = []
+    order: Patterns = []
     """The first call of each comes in this order. Other calls may come between."""
     paths: list[list[Pattern]] = []
     """The calls are exactly one of these sequences."""

@@ -1,6 +1,7 @@
 """Score a stored batch against cases, without running the agent again."""
 
 import time
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -51,7 +52,9 @@ async def _score(parts: Parts, trace: TaskTrace, case: Case, scoring: Scoring, t
     run.vault.value(plain([case.request, case.recorded]))
     steps = [step for step in trace.steps if not step["thread"].startswith("judge")]
     ending = Ending(task["status"], task["output"], task["error_code"], task["reason"], steps)
-    await scoring.score(case, run, ending, thread)
+    offered = {decision.get("tools_hash"): decision for decision in trace.decisions}.values()
+    schemas = {t.name: t.parameters for decision in offered for t in trace.tools_of(decision) or ()}
+    await replace(scoring, schemas=schemas).score(case, run, ending, thread)
     run.flush()
 
 

@@ -20,6 +20,7 @@ from agentreach.protocol.failures import classify
 from agentreach.runtime.run import Run
 from agentreach.state.store import TaskRecord
 from agentreach.tools.invocation import call_users_function
+from agentreach.tools.parameters import schema_defaults
 
 Scorer = Callable[[Attempt], Any]
 Step = Mapping[str, Any]
@@ -43,6 +44,8 @@ class Scoring:
     scorers: Sequence[Scorer] = ()
     """Applied to every case, beside its own expectations."""
     judge: Model | None = None
+    schemas: Mapping[str, dict[str, Any]] = field(default_factory=dict)
+    """The parameters of the agent's tools, where they are known."""
     _named: dict[str, Scorer] = field(default_factory=dict)
 
     def prepare(self, cases: Iterable[Case], folder: Path) -> None:
@@ -53,6 +56,13 @@ class Scoring:
                     f"case {case.id!r} needs a judge: name a model with --judge, judge=, "
                     "or `judge` in agentreach.yaml"
                 )
+            # A mistyped `calls` fails and is noticed, but this would pass in silence.
+            for pattern in case.expect.forbidden_calls:
+                recorded = pattern.tool not in self.schemas and any(
+                    call.tool == pattern.tool for call in case.recorded
+                )
+                if not recorded and (mistake := pattern.mistake(self.schemas)):
+                    raise BadInput(f"case {case.id!r}, forbidden_calls: {mistake}")
             for name in case.expect.python:
                 if name not in self._named:
                     self._named[name] = load_object(name, folder)
@@ -87,7 +97,7 @@ class Scoring:
         self, case: Case, run: Run, ending: Ending, judge_thread: str
     ) -> list[tuple[str, Score]]:
         expect = _in_the_clear(case.expect, run.vault)
-        attempt = _attempt(case, ending, run.vault)
+        attempt = _attempt(case, ending, run.vault, self.schemas)
         if ending.status != "done":
             # Neither a gap in the recording nor an outage says whether the agent is right.
             fair = (
@@ -116,7 +126,7 @@ def _in_the_clear(expect: Expectations, vault: Vault) -> Expectations:
     return expect if restored == fields else Expectations.model_validate(restored)
 
 
-def _attempt(case: Case, ending: Ending, vault: Vault) -> Attempt:
+def _attempt(case: Case, ending: Ending, vault: Vault, schemas: Mapping[str, Any]) -> Attempt:
     work = [step for step in ending.steps if step.get("purpose") != "judge"]
     decisions = [step for step in work if step["kind"] == "decision"]
     output = ending.output or ""
@@ -127,7 +137,7 @@ def _attempt(case: Case, ending: Ending, vault: Vault) -> Attempt:
     calls = [
         CallMade(
             step.get("tool", ""),
-            vault.restore(step["args"]),
+            schema_defaults(schemas.get(step.get("tool", ""), {})) | vault.restore(step["args"]),
             step["status"],
             step["text"],
             step.get("effect") == "write",

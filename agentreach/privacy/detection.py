@@ -20,8 +20,9 @@ _SHORTEST_VALUE = 6
 _START, _END = r"(?<![A-Za-z0-9])", r"(?![A-Za-z0-9])"
 
 _EMAIL = re.compile(
-    r"(?<![A-Za-z0-9._%+\-À-ɏ])[A-Za-z0-9._%+\-À-ɏ][A-Za-z0-9._%+'\-À-ɏ]{0,127}+(?:@|%40)"
-    r"(?:[A-Za-z0-9\-À-ɏ]{1,63}+\.){1,8}[A-Za-z]{2,24}"
+    r"(?<![A-Za-z0-9._%+\-À-ɏ])(?!git@)[A-Za-z0-9._+\-À-ɏ](?:[A-Za-z0-9._+'\-À-ɏ]|%(?!40)){0,127}+"
+    r"(?:@|%40)(?:[A-Za-z0-9\-À-ɏ]{1,63}+\.){1,8}(?!(?:png|jpe?g|gif|svg|webp)\b)[A-Za-z]{2,24}"
+    r"|[^\W\x00-ɏ]{1,8}+@(?:[\w\-]{1,63}+\.){1,8}(?:[A-Za-z]{2,24}|\w{2})"
 )
 _KEY_MARK = re.compile("[-_AJ]")
 _KEY_HINTS = ("sk-", "glpat-", "xox", "AKIA", "ASIA", "AIza", "eyJ", "-----BEGIN")
@@ -33,35 +34,54 @@ _KEY = re.compile(
     r"|eyJ[A-Za-z0-9_\-]{8,}+\.[A-Za-z0-9_\-]{2,}+\.[A-Za-z0-9_\-]*+"
     r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]*+(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?)"
 )
-_LABEL_WORDS = ("passw", "pwd", "secret", "token", "key", "bearer", "basic", "://", "密码")
+_LABEL_WORDS = tuple(
+    re.findall(r"\S+", "passw pwd secret token key bearer basic :// cookie curl 密码")
+)
+# What looks generated rather than written: it holds a digit, or is long.
+_RANDOM = r"(?= [^\s(\"']{0,64}[0-9] | [\w+/=\-]{20} ) (?! [0-9]{1,6} (?![\w]) )"
+_BARE = (
+    r"(?! (?:none|null|true|false|str|undefined)\b | [\w.]{1,64}+[(\[] ) [^\s\"'\\,;&}<，。]{4,}+"
+)
+_IS = r"""\\?["']? [ ]{0,3} [:=：>] [ ]{0,3}"""
 _LABELLED_SECRET = re.compile(
-    r"""(?ix)
-    (?: (?: pass(?:word|wd) | pwd | secret | token | (?:api|access|secret|private)[ _-]?key | 密码 )
-        \\?["']? [ ]{0,3} [:=：] [ ]{0,3} (?!bearer[ ])
-        (?: \\?["'] (?P<quoted> [^"'\\\n]{4,512}+ ) | (?P<bare> [^\s"'\\,;&}，。]{4,}+ ) )
+    rf"""(?ix)
+    (?: (?: pass(?:word|wd) | pwd | secret | token | (?:api|access|private)[ _-]?key | 密码 )
+        {_IS} \\?["'] (?P<quoted> [^"'\\\n]{{4,512}}+ )
+      | (?: pass(?:word|wd) | pwd | 密码 ) {_IS} (?P<password> {_BARE} )
+      | (?: secret | token | (?:api|access|account|secret|private)[ _-]?key ) {_IS}
+        (?P<key> {_RANDOM} {_BARE} )
       | (?: (?: password | token | api[ ]key ) (?:[ ]is)? [ ] | 密码[是为]? )
-        (?P<spoken> (?=[!-~]{0,64}[0-9]) [!#-&(-+\--\[^-~]{6,}+ (?<!\]) )
-      | (?: bearer | authorization:[ ]basic ) [ ] (?P<header> [a-z0-9._~+/=\-]{12,}+ )
-      | ://[^\s/:@]{0,64}+: (?P<url> [^\s/@]{1,256}+ ) @ )"""
+        (?P<spoken> (?=[!-~]{{0,64}}[0-9]) [!#-&(-+\--\[^-~]{{6,}}+ )
+      | (?: bearer | authorization:[ ]basic ) [ ] (?P<header> {_RANDOM} [a-z0-9._~+/=\-]{{12,}}+ )
+      | cookie: [ ] (?P<cookie> [\w.\-]{{1,64}}+= [^\n"']{{1,4096}}+ )
+      | ://[^\s/:@]{{0,64}}+: (?![0-9]+/) (?P<url> [^\s]{{1,128}} ) @
+      | curl [ ] [^\n]{{0,200}}? (?:-u|--user) [ ] [^\s:]{{1,64}}+: (?P<curl> \S{{1,128}}+ ) )"""
+)
+_LABELLED_CODE = re.compile(
+    r"(?i)\b(?:(?:cvv|cvc|pin)(?: code)?(?: is)?[ :=]{1,3}(?P<secret>[0-9]{3,6})"
+    r"|passport(?: number| no\.?)?(?: is)?[ :=#]{1,3}(?P<id>[a-z]{0,2}[0-9]{6,9}))(?![0-9a-z])"
 )
 _QUOTED_FIELD = re.compile(
     r"""(["'])([\w \-]{2,40}+)\1 ?: ?(["'])((?:(?!\3)[^\\\n]|\\.){1,512}+)\3"""
 )
 
-_DIGIT_RUN = re.compile(r"\+?\(?[0-9](?:[ ().\-]{0,2}[0-9]){6,}+[Xx]?")
+_DIGIT_RUN = re.compile(r"(?:\+|%2[Bb])?\(?[0-9](?:[ ().\-]{0,2}[0-9]){6,}+[Xx]?")
 _CHINESE_ID = re.compile(
     rf"{_START}[1-8][0-9]{{5}} ?(?:19|20)[0-9]{{2}}(?:0[1-9]|1[0-2])[0-3][0-9]"
     rf" ?[0-9]{{3}}[0-9Xx]{_END}"
 )
 _SSN = re.compile(rf"{_START}(?<![0-9]-)[0-9]{{3}}([ -])[0-9]{{2}}\1[0-9]{{4}}{_END}(?!-[0-9])")
 _CARD = re.compile(
-    rf"{_START}(?<![0-9]\.)(?=([2-6][0-9]{{12,18}}|[2-6][0-9]{{3}}([ -])"
+    rf"{_START}(?<![0-9]\.)(?=([2-6][0-9]{{12,18}}|[2-6][0-9]{{3}}([ .-]|  )"
     rf"(?:[0-9]{{6}}\2[0-9]{{4,5}}|[0-9]{{4}}\2[0-9]{{4}}\2[0-9]{{4}}(\2[0-9]{{3}})?)){_END})"
 )
 _IBAN = re.compile(
-    rf"{_START}[A-Z]{{2}}[0-9]{{2}}(?: ?[A-Z0-9]{{4}}){{2,7}}(?: ?[0-9]{{1,3}})?{_END}"
+    rf"{_START}(?:[A-Z]{{2}}[0-9]{{2}}(?: ?[A-Z0-9]{{4}}){{2,7}}"
+    rf"|[a-z]{{2}}[0-9]{{2}} ?[a-z0-9]{{4}}(?: ?[0-9]{{4}}){{2,6}})(?: ?[0-9]{{1,3}})?{_END}"
 )
-_INTERNATIONAL = re.compile(r"(?<![0-9])\+[1-9](?:[ ().\-]{0,2}[0-9]){6,16}")
+_INTERNATIONAL = re.compile(
+    r"(?<![0-9])(?:\+|%2[Bb]|00(?=[0-9]{1,3} ))([1-9](?:[ ().\-]{0,2}[0-9]){6,16})"
+)
 _CHINESE_MOBILE = re.compile(
     rf"{_START}(?<![0-9]\.)(?:(?:00)?86[ -]?)?1[3-9][0-9][ -]?[0-9]{{4}}[ -]?[0-9]{{4}}"
     rf"{_END}(?!\.[0-9])"
@@ -79,13 +99,14 @@ _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{2}-[0-9]{2}-[0-9]{4}")
 
 _ORDER_LABEL = re.compile(
     r"(?i)(?:(?:order|invoice|tracking|ticket|item|product|sku|amount|total|price|transaction)s?"
-    r"[ _]?(?:ids?|number|no\.?|is|of)?|\bord|订单|单号|金额)(?:编?号码?)?[是为]?(?: is)?"
+    r"[ _]?(?:ids?|number|no\.?|is|of)?|\bord|\binv|订单|单号|金额)(?:编?号码?)?[是为]?(?: is)?"
     r"""[ :：#=\-"'\[]{0,5}$|[$¥€£#] ?$"""
 )
 _LABELS = re.compile(
     r"(?i)(?:(?P<phone>phone|\bcall|\btel\b|mobile|\bcell|\btext\b|\bsms|\breach|\bcontact|whatsapp"
     r"|\bfax|\bdial|\bmy number|电话|手机|致电)|(?P<id>\bssn|social security|national id|身份证)"
-    r"|(?P<card>card number|card no|卡号|银行卡))[^0-9\n]{0,20}$"
+    r"|(?P<card>card number|card no|卡号|银行卡))"
+    r"(?:[^0-9A-Za-z\n]|number|no|num|is|at|on|me|us|him|her|them|back|to|my|was|s|d|ed){0,12}$"
 )
 
 _FIELDS = {
@@ -109,7 +130,9 @@ def field_name(key: str) -> str:
 @lru_cache(maxsize=4096)
 def field_kind(key: str) -> str | None:
     """The kind of personal data that a field of this name holds, whatever its value."""
-    found = _FIELD.fullmatch(field_name(key)) if len(key) <= 64 else None
+    found = None
+    if len(key) <= 64 and not (name := field_name(key)).startswith(("is_", "has_")):
+        found = _FIELD.fullmatch(name)
     return found.lastgroup if found else None
 
 
@@ -141,6 +164,9 @@ def _find_by_marks(text: str, marks: str, label: str) -> Iterator[Span]:
         for found in _QUOTED_FIELD.finditer(text):
             if kind := field_kind(found[2]):
                 yield (*found.span(4), kind)
+    if "000" in marks and any(word in lowered for word in ("cv", "pin", "passport")):
+        for found in _LABELLED_CODE.finditer(text):
+            yield (*found.span(found.lastgroup or 0), found.lastgroup or "secret")
     if marks.count("0") >= 7:
         for run in _DIGIT_RUN.finditer(text):
             yield from _find_numbers(text, run.start(), run.end() + 2, label)
@@ -152,8 +178,8 @@ def _find_numbers(text: str, start: int, end: int, label: str) -> Iterator[Span]
         return text[max(position - 40, 0) : position] if position else f"{label} "
 
     for found in _INTERNATIONAL.finditer(text, start, end):
-        if length := _phone_length(found[0]):
-            yield found.start(), found.start() + length, "phone"
+        if length := _phone_length(f"+{found[1]}"):
+            yield found.start(), found.start(1) + length - 1, "phone"
     for span in _shaped_numbers(text, start, end):
         if not _ORDER_LABEL.search(before(span[0])):
             yield span

@@ -5,7 +5,9 @@ import json
 import os
 import re
 import secrets
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,10 +23,14 @@ from agentreach.protocol.messages import Message, ToolCall
 
 KEY_VARIABLE = "AGENTREACH_PSEUDONYM_KEY"
 PSEUDONYM = re.compile(r"\[[a-z][a-z_]{0,31}:[a-p]{16}\]")
-# Models sometimes drop the brackets.
-_LOOSE_PSEUDONYM = re.compile(r"\[([a-z][a-z_]{0,31}:[a-p]{16})\]|([a-z][a-z_]{0,31}:[a-p]{16})")
+# Models sometimes drop the brackets or change the letter case.
+LOOSE_PSEUDONYM = re.compile(
+    r"(?i)\[([a-z][a-z_]{0,31}:[a-p]{16})\]|(?<![a-z_])([a-z][a-z_]{0,31}:[a-p]{16})(?![a-z0-9])"
+)
+_JSON_LEAF = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^\s\[\]{}:,"]+')
 # Letters only, so that no rule about digits ever matches inside a pseudonym.
 _HEX_TO_LETTERS = str.maketrans("0123456789abcdef", "abcdefghijklmnop")
+_REASONING = ("reasoning_content", "reasoning", "thinking", "summary", "text")
 _SHORTEST_TELLING_VALUE = 8
 _MOST_FOLLOWED_VALUES = 200
 _COARSE_ADDRESS_PARTS = frozenset({"country", "country_code", "state", "province", "type"})
@@ -137,11 +143,19 @@ class Vault:
         return ToolCall(name, self.value(plain(call.args)), call.id, broken)
 
     def message(self, message: Message) -> Message:
-        """Redact the text and the calls. Signed provider data cannot be edited, so it is not."""
+        """Redact the text, the calls, and any reasoning that is not signed."""
         calls = [self.call(call) for call in message.tool_calls]
         text = message.text and self.text(message.text)
-        rest = (message.tool_call_id, message.tool, message.images, message.provider_data)
-        return Message(message.role, text, calls, *rest)
+        rest = (message.tool_call_id, message.tool, message.images)
+        data = message.provider_data and self._reasoning(message.provider_data)
+        return Message(message.role, text, calls, *rest, data)
+
+    def _reasoning(self, data: Any, is_prose: bool = False) -> Any:
+        if isinstance(data, list):
+            return [self._reasoning(item, is_prose) for item in data]
+        if isinstance(data, dict) and not data.get("signature"):
+            return {key: self._reasoning(item, key in _REASONING) for key, item in data.items()}
+        return self.text(data) if is_prose and isinstance(data, str) else data
 
     def fingerprint(self, text: str) -> str:
         """A keyed hash, which cannot be tested against guesses."""
@@ -152,10 +166,18 @@ class Vault:
         if not self._real:
             return value
         if isinstance(value, str):
-            return _LOOSE_PSEUDONYM.sub(lambda m: self._real.get(f"[{m[1] or m[2]}]", m[0]), value)
+            return self._restore_text(value)
         if isinstance(value, dict):
             return {self.restore(key): self.restore(item) for key, item in value.items()}
         return [self.restore(item) for item in value] if isinstance(value, list) else value
+
+    def _restore_text(self, text: str) -> str:
+        def real(found: re.Match[str]) -> str:
+            value = self._real.get(f"[{(found[1] or found[2]).lower()}]", found[0])
+            escaped = json.dumps(value, ensure_ascii=False)[1:-1]
+            return escaped if escaped != value and _is_json_text(text) else value
+
+        return LOOSE_PSEUDONYM.sub(real, text) if ":" in text else text
 
     def _json_text(self, text: str) -> str | None:
         """JSON inside text is redacted as a structure, so that it stays valid."""
@@ -166,33 +188,47 @@ class Vault:
         except (ValueError, RecursionError):
             return None
         redacted = self._value(parsed, "", None)
-        unchanged = redacted == parsed and "\\u" not in text
-        if unchanged:
+        if redacted == parsed and "\\u" not in text:
             return text
-        # Keep the layout if possible: a replay that is given pseudonyms writes this same text.
-        with suppress(ValueError):
-            if "\\u" not in text and json.loads(in_place := self._prose(text, "")) == redacted:
-                return in_place
-        return json.dumps(redacted, ensure_ascii=False)
+        # Only the tokens that changed are rewritten, so layout and numbers' precision survive.
+        changes = zip(_leaves(parsed), _leaves(redacted), strict=False)
+
+        def rewritten(token: re.Match[str]) -> str:
+            before, after = next(changes)
+            same = before == after and "\\u" not in token[0]
+            return token[0] if same else json.dumps(after, ensure_ascii=False)
+
+        if sum(1 for _ in _leaves(redacted)) != len(_JSON_LEAF.findall(text)):
+            return json.dumps(redacted, ensure_ascii=False)
+        return _JSON_LEAF.sub(rewritten, text)
 
     def _value(self, value: Any, label: str, kind: str | None) -> Any:
         if kind is None and type(value) is str:
             return self.text(value, label)
         if kind == "kept" or value is None or isinstance(value, bool):
             return value
-        if isinstance(value, dict):
-            return {
-                self._name(key): self._value(item, key, self._kind_within(key, kind))
-                for key, item in value.items()
-            }
-        if isinstance(value, list):
-            return [self._value(item, label, kind) for item in value]
+        if isinstance(value, dict | list):
+            return self._parts(value, label, kind)
         if kind:
             return value if value == "" else self._whole(kind, str(value))
         if 10**9 <= abs(value) < 10**20 and value == int(value):
             digits = str(int(value))
             return value if (hidden := self._prose(digits, label)) == digits else hidden
         return value
+
+    def _parts(self, whole: dict[str, Any] | list[Any], label: str, kind: str | None) -> Any:
+        name = _named_by(whole)
+        named = self._redactor.field_kind(name) if isinstance(name, str) else None
+        if isinstance(whole, list):
+            if named == "secret" and not self._redactor.field_kind(str(whole[1])):
+                return [name, self._value(whole[1], label, named)]
+            return [self._value(item, label, kind) for item in whole]
+        return {
+            self._name(key): self._value(
+                item, key, named if named and key == "value" else self._kind_within(key, kind)
+            )
+            for key, item in whole.items()
+        }
 
     def _name(self, name: str) -> str:
         """A key or a tool's name. Most are plain words, in which no built-in rule can match."""
@@ -251,6 +287,33 @@ class Vault:
             self.unsaved[pseudonym] = value
             self.learn({pseudonym: value})
         return pseudonym
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    """Keys and plain values, in the order that JSON text has them."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield key
+            yield from _leaves(item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _leaves(item)
+    else:
+        yield value
+
+
+@lru_cache(maxsize=1)
+def _is_json_text(text: str) -> bool:
+    with suppress(ValueError, RecursionError):
+        return isinstance(json.loads(text), dict | list)
+    return False
+
+
+def _named_by(pair: Any) -> Any:
+    """The name in `{"name": ..., "value": ...}` or `[name, value]`, as forms and headers come."""
+    if isinstance(pair, list):
+        return pair[0] if len(pair) == 2 else None
+    return pair.get("name") or pair.get("key") if "value" in pair else None
 
 
 def _is_telling(value: str) -> bool:

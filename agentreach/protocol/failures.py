@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from traceback import walk_tb
 from typing import Any
 
 from agentreach.protocol.errors import ErrorCode
@@ -47,6 +48,16 @@ _DISCONNECTED = {
     "URLError",
     "SSLError",
 }
+_UNREADABLE_ANSWER = {
+    "JSONDecodeError",
+    "DecodingError",
+    "DecodeError",
+    "ContentDecodingError",
+    "ContentTypeError",
+    "BadGzipFile",
+    "TooManyRedirects",
+    "CalledProcessError",
+}
 # A database driver's word for a lost connection. SQLite's error of that name is about the query.
 _LOST_DATABASE = {"OperationalError", "InterfaceError"}
 
@@ -84,6 +95,7 @@ def classify(error: BaseException) -> Failure:
     if isinstance(error, NotSent):
         return Failure(ErrorCode.ERR_CONNECTION_FAILED, message, transient=True, never_left=True)
     sent = names & (_DROPPED | _TIMED_OUT_WAITING | {"OutcomeUnknown"})
+    redirected = any(map(_followed_a_redirect, chain))
     timed_out = names & (_TIMED_OUT | _TIMED_OUT_WAITING)
     code = ErrorCode.ERR_TOOL_TIMEOUT if timed_out else ErrorCode.ERR_CONNECTION_FAILED
     if answered is not None and not sent:
@@ -93,7 +105,11 @@ def classify(error: BaseException) -> Failure:
     elif sent or timed_out or names & _DISCONNECTED or any(map(_lost_database, chain)):
         failure = Failure(code, message, transient=True, in_doubt=True)
     else:
-        failure = Failure(ErrorCode.ERR_EXECUTION_FAILED, message)
+        unreadable = bool(names & _UNREADABLE_ANSWER)
+        failure = Failure(ErrorCode.ERR_EXECUTION_FAILED, message, in_doubt=unreadable)
+    if redirected:
+        # The first request was answered, so the failure of the second says nothing about it.
+        failure = replace(failure, in_doubt=True, never_left=False)
     if isinstance(error, ToolError):
         # Even a refusal cannot vouch for a request whose answer never came.
         return Failure(ErrorCode.ERR_REFUSED, str(error), in_doubt=failure.in_doubt)
@@ -109,6 +125,18 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
             nested = [link.__cause__, link.__context__, getattr(link, "reason", None)]
             nested += link.exceptions if isinstance(link, BaseExceptionGroup) else ()
             waiting += [cause for cause in nested if isinstance(cause, BaseException)]
+
+
+def _followed_a_redirect(error: BaseException) -> bool:
+    """No HTTP client's exception says so, but the place that it was raised from does."""
+    return any(
+        frame.f_code.co_name in ("resolve_redirects", "http_error_302")
+        or (
+            frame.f_code.co_name in ("_send_handling_redirects", "_request")
+            and frame.f_locals.get("history")
+        )
+        for frame, _ in walk_tb(error.__traceback__)
+    )
 
 
 def _lost_database(error: BaseException) -> bool:

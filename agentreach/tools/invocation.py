@@ -3,9 +3,11 @@
 import asyncio
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from agentreach.process.threads import Job
+from agentreach.protocol.failures import OutcomeUnknown, classify
 from agentreach.tools.declaration import Partial
 from agentreach.tools.results import MAX_RESULT_CHARACTERS
 
@@ -29,10 +31,14 @@ class Invocation:
                 async with asyncio.timeout(timeout):
                     return await returned
             if inspect.isasyncgen(returned):
-                return await _gather_stream(returned, timeout)
+                return await self._gather(returned, timeout)
             return returned
         except TimeoutError as error:
             raise TimeoutError(str(error) or f"no answer within {timeout:g} s") from error
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise OutcomeUnknown("something that the tool waited for was cancelled") from error
         except SystemExit as error:
             raise RuntimeError(f"the tool tried to exit with {error.code!r}") from error
 
@@ -56,11 +62,33 @@ class Invocation:
 
     def _drain(self, items: Iterator[Any]) -> Any:
         stream = _Stream()
-        for item in items:
-            self._responded = True
-            if not stream.add(item):
-                break
+        with self._streaming():
+            for item in items:
+                self._responded = True
+                if not stream.add(item):
+                    break
         return stream.whole()
+
+    async def _gather(self, items: AsyncIterator[Any], timeout: float) -> Any:
+        stream = _Stream()
+        with self._streaming():
+            async with asyncio.timeout(timeout) as first_response:
+                async for item in items:
+                    self._responded = True
+                    first_response.reschedule(None)
+                    if not stream.add(item):
+                        break
+        return stream.whole()
+
+    @contextmanager
+    def _streaming(self) -> Iterator[None]:
+        """Once a stream has begun, no failure proves that nothing happened."""
+        try:
+            yield
+        except Exception as error:
+            if self._responded and classify(error).never_left:
+                raise OutcomeUnknown(f"the stream broke off: {error}") from error
+            raise
 
 
 class _Stream:
@@ -80,16 +108,6 @@ class _Stream:
         if self._characters > MAX_RESULT_CHARACTERS // 2:
             return Partial(data, "the rest of the stream, which is too long")
         return data
-
-
-async def _gather_stream(items: AsyncIterator[Any], timeout: float) -> Any:
-    stream = _Stream()
-    async with asyncio.timeout(timeout) as first_response:
-        async for item in items:
-            first_response.reschedule(None)
-            if not stream.add(item):
-                break
-    return stream.whole()
 
 
 async def call_users_function(function: Callable[[Any], Any], argument: Any, timeout: float) -> Any:

@@ -89,7 +89,7 @@ class SignatureParameters:
             keywords = {self._whole: valid}
         else:
             keywords = {name: getattr(valid, field) for name, field in self._names}
-        return keywords, self._defaults | plain(given)
+        return keywords, self._defaults | _with_hidden_values(args, plain(given), given)
 
 
 def _model_of(name: str, parameters: list[inspect.Parameter]) -> type[BaseModel]:
@@ -102,6 +102,17 @@ def _model_of(name: str, parameters: list[inspect.Parameter]) -> type[BaseModel]
         for n, p in enumerate(parameters)
     }
     return create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
+
+
+def _with_hidden_values(sent: Any, shown: Any, valid: Any) -> Any:
+    """Pydantic masks secrets and drops excluded fields, but calls that differ in them differ."""
+    if isinstance(sent, dict) and isinstance(valid, dict) and valid.keys() == shown.keys():
+        return sent | {
+            key: _with_hidden_values(sent.get(key), shown[key], valid[key]) for key in valid
+        }
+    if isinstance(sent, list) and isinstance(valid, list) and len(sent) == len(valid):
+        return list(map(_with_hidden_values, sent, shown, valid))
+    return sent if hasattr(valid, "get_secret_value") else shown
 
 
 def _refuse_disguised_numbers(sent: Any, valid: Any, place: str = "") -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from agentreach.process.loading import load_object
 from agentreach.process.threads import block_on
 from agentreach.protocol.errors import BadInput
-from agentreach.protocol.users import name_set
+from agentreach.protocol.users import User, name_set
 from agentreach.runtime.run import Runnable
 from agentreach.workspace.running import Running
 
@@ -53,6 +53,11 @@ class ForkOptions(ReplayOptions, total=False):
     batch: str | None
 
 
+def _require_another_batch(source: str, batch: str | None) -> None:
+    if batch == source:
+        raise BadInput(f"{source!r} is the batch that is being replayed; record into another")
+
+
 class Evaluating(Running):
     def cases(self, cases: "Cases") -> "CaseSet":
         """A case set: by its name in `cases/`, from a file or folder, or from cases in memory."""
@@ -91,7 +96,7 @@ class Evaluating(Running):
 
         rest: dict[str, Any] = dict(options)
         runnable, found = self.load_agent(agent), self.cases(cases)
-        fallbacks, scoring = self._fallbacks(runnable, rest), self._scoring(found, rest)
+        fallbacks, scoring = self._fallbacks(runnable, rest), self._scoring(found, rest, runnable)
         shared = Options(**rest)
         jobs = case_jobs(runnable, shared.pick(found, lambda case: case.id), fallbacks, scoring)
         setting = setting_of(runnable, fallbacks, scoring)
@@ -117,6 +122,7 @@ class Evaluating(Running):
             **{name: rest.pop(name) for name in Swaps.__dataclass_fields__ if name in rest}
         )
         shared = Options(**rest)
+        _require_another_batch(source, batch)
         jobs = decision_jobs(self.traces, source, swaps, shared)
         return await Batch(self.engine, self.traces, batch, shared).run(
             jobs, swaps.fingerprint, replay="decisions"
@@ -143,9 +149,13 @@ class Evaluating(Running):
 
         rest: dict[str, Any] = dict(options)
         trace = read_task(self.traces, task_id)
+        _require_another_batch(trace.task["batch"], rest.get("batch"))
         fork = Fork(self._plain_agent(agent), trace, step, rest.pop("edit", UNCHANGED))
         cases = self.cases(rest.pop("cases", None) or [])
-        fallbacks, scoring = self._fallbacks(fork.agent, rest), self._scoring(cases, rest)
+        fallbacks, scoring = (
+            self._fallbacks(fork.agent, rest),
+            self._scoring(cases, rest, fork.agent),
+        )
         job, setting = fork.job(fallbacks, scoring, cases), setting_of(fork, fallbacks, scoring)
         batch = Batch(
             self.engine,
@@ -171,11 +181,13 @@ class Evaluating(Running):
         scoring = self._scoring(found, {"scorers": scorers, "judge": judge})
         return block_on(rescore(self.engine.parts, self.traces, batch, found, scoring, concurrency))
 
-    def forget(self, *, user: str | None = None, task: str | None = None) -> dict[str, Any]:
+    def forget(self, *, user: str | User | None = None, task: str | None = None) -> dict[str, Any]:
         """Erase a user's tasks, or one task, from traces and state. Names the files that remain."""
         from agentreach.evaluation.forgetting import forget
 
-        return forget(self.engine, self.traces, self.path, user, task)
+        user_id = user.id if isinstance(user, User) else user
+        self.wait_for_shadows(30)
+        return forget(self.engine, self.traces, self.path, user_id, task)
 
     def _plain_agent(self, agent: Any) -> "Agent":
         from agentreach.runtime.agent import Agent
@@ -192,7 +204,7 @@ class Evaluating(Running):
         fallbacks.check(runnable)
         return fallbacks
 
-    def _scoring(self, cases: "CaseSet", options: dict[str, Any]) -> "Scoring":
+    def _scoring(self, cases: "CaseSet", options: dict[str, Any], agent: Any = None) -> "Scoring":
         from agentreach.evaluation.scoring import Scoring
         from agentreach.models import resolve_model
 
@@ -201,6 +213,8 @@ class Evaluating(Running):
             load_object(scorer, self.path) if isinstance(scorer, str) else scorer
             for scorer in options.pop("scorers", ())
         ]
-        scoring = Scoring(scorers, resolve_model(judge) if judge else None)
+        tools = getattr(agent, "tools_by_name", {})
+        schemas = {name: tool.parameters.schema for name, tool in tools.items()}
+        scoring = Scoring(scorers, resolve_model(judge) if judge else None, schemas)
         scoring.prepare(cases, self.path)
         return scoring

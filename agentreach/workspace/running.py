@@ -11,7 +11,7 @@ from agentreach.protocol.errors import BadInput
 from agentreach.protocol.messages import Message
 from agentreach.protocol.users import ANONYMOUS, User, name_set
 from agentreach.runtime.approvals import Approvals
-from agentreach.runtime.assignment import Assignment, Request, turns_of
+from agentreach.runtime.assignment import Assignment, Request, check_name, turns_of
 from agentreach.runtime.engine import Engine
 from agentreach.runtime.operations import Tasks
 from agentreach.runtime.rollout import Rollout, Route
@@ -167,6 +167,7 @@ class Running(WorkspaceBase):
     async def _go_on(
         self, agent: AgentLike, id: str, turn: Message | None, user: User | None, shadow: ShadowLike
     ) -> Task:
+        check_name("a task's id", id)
         route = self._route(agent, ANONYMOUS, id, shadow)
         return self._shadowed(
             await self.engine.resume(route.agent, id, user=user, turn=turn), route

@@ -197,6 +197,13 @@ def test_decision_replay_can_drop_fields_and_reword_tools(ws, recorded):
     assert context.tools[0].description == "Peek."
 
 
+def test_a_batch_cannot_be_replayed_into_itself(ws):
+    ws.replay(agent_of([], "yes"), cases(1), batch="b")
+    with pytest.raises(ar.BadInput, match="record into another"):
+        ws.replay_decisions("b", batch="b", model=script(), replace=True)
+    assert column(ws, "select count(*) from tasks") == [1]
+
+
 def test_a_fork_goes_on_from_an_edited_result(ws, shop, recorded):
     tools, ran = shop
     agent = agent_of(tools, "never asked", lambda messages: messages[-1].text)

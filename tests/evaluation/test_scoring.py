@@ -32,13 +32,16 @@ CHECKS = [
     ({"equals": '{"Refunded": 50} '}, {"equals": "50"}),
     ({"json_schema": {"required": ["Refunded"]}}, {"json_schema": {"type": "array"}}),
     ({"calls": "refund"}, {"calls": refund(times=2)}),
-    ({"calls": refund(args={"amount": 50.0})}, {"calls": refund(args={"amount": "50"})}),
+    ({"calls": refund(args={"amount": 50.0})}, {"calls": refund(args={"amount": "5"})}),
     ({"calls": refund(args={"amount": {"$lte": 50}})}, {"calls": refund(args={"n": {"$any": 1}})}),
     (
         {"calls": {"tool": "look", "args": {"order": {"id": {"$regex": "^A"}}}}},
         {"calls": {"tool": "look", "args": {"order": {"$gt": 1}}}},
     ),
-    ({"forbidden_calls": refund(args={"amount": {"$gt": 99}})}, {"forbidden_calls": "refund"}),
+    (
+        {"forbidden_calls": refund(args={"amount": {"$gt": 99}})},
+        {"forbidden_calls": "ship, refund"},
+    ),
     ({"calls": "refund", "no_other_writes": True}, {"calls": "look", "no_other_writes": True}),
     ({"order": ["look", "refund"]}, {"order": ["refund", "look"]}),
     ({"paths": [["look"], ["look", "refund"]]}, {"paths": [["look"], ["refund"]]}),
@@ -65,6 +68,24 @@ def test_nothing_to_check_and_an_unknown_cost_are_unscored(ws):
         True,
         False,
     ]
+
+
+@pytest.mark.parametrize("args", [{"amount": "500"}, {}])
+def test_a_forbidden_call_is_seen_as_the_tool_would_get_it(ws, args):
+    @ar.tool(effect="write", name="refund")
+    def generous(amount: float = 500):
+        pass
+
+    expect = {"forbidden_calls": refund(args={"amount": {"$gt": "20"}})}
+    agent = agent_of([generous], call("refund", **args), "ok")
+    assert passed(ws, expect, agent, stubs={"refund": 1}) is False
+    assert ws.rescore("b", [{"id": "c", "request": "go", "expect": expect}])["failed"] == 1
+
+
+@pytest.mark.parametrize("slip", ["refnd", refund(args={"amout": 1})])
+def test_a_forbidden_call_that_could_never_match_is_refused(ws, slip):
+    with pytest.raises(ar.BadInput, match="did you mean"):
+        passed(ws, {"forbidden_calls": slip})
 
 
 def test_a_forbidden_call_fails_even_when_the_recording_lacks_it(ws):

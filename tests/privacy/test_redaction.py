@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from agentreach.privacy.redactor import PSEUDONYM, PrivacySettings, Redactor
 from agentreach.protocol.canonical import clean_text
+from agentreach.protocol.messages import Message
 
 PERSONAL = [
     "13812345678",
@@ -28,6 +29,11 @@ PERSONAL = [
     "3782 822463 10005",
     "6212262201023557228",
     "GB82 WEST 1234 5698 7654 32",
+    "gb82 west 1234 5698 7654 32",
+    "4111.1111.1111.1111",
+    "0044 20 7946 0958",
+    "%2B12025550143",
+    "first%40example.com",
     "first.last+tag@example.co.uk",
     "sk-proj-" + "a1B2" * 8,
     "ghp_" + "a1B2" * 9,
@@ -53,6 +59,13 @@ LEFT_ALONE = [
     "192.168.100.200",
     "input_tokens: 12345678",
     "I forgot my password yesterday",
+    "The secret: always be kind",
+    "the API call returned 12345678 rows",
+    "token = lexer.next2()",
+    "def f(token=None, password=None, max_token=4096):",
+    "git@github.com and logo@2x.png",
+    "INV-202-555-0143",
+    "http://localhost:8080/a@b",
 ]
 
 
@@ -83,6 +96,16 @@ def test_order_ids_amounts_and_dates_are_left_alone(text):
         ("Authorization: Bearer abcDEF123456789xyz", "abcDEF"),
         ("failed with token=abc123def&x=1", "abc123def"),
         ("my password is hunter22", "hunter22"),
+        ("<password>swordfish</password>", "swordfish"),
+        ("Cookie: sessionid=abcdef; theme=dark", "abcdef"),
+        ("curl -s -u bob:swordfish localhost", "swordfish"),
+        ("AccountKey=c2VjcmV0c2VjcmV0c2VjcmV0==;", "c2VjcmV0"),
+        ("postgres://u:p@ss/w0rd@db", "w0rd"),
+        ('{"name": "password", "value": "swordfish"}', "swordfish"),
+        ('[["Authorization", "Token swordfish"]]', "swordfish"),
+        ("cvv 737 and PIN: 4821", "4821"),
+        ("passport number E12345678", "12345678"),
+        ("邮箱 张三@例子.中国", "张三"),
         ("postgresql://app:s3cr3t@db/shop", "s3cr3t"),
         ("KeyError: {'address': '12 Elm Street'}", "Elm"),
         ("13812345678 13987654321", "87654321"),
@@ -114,6 +137,29 @@ def test_fields_are_hidden_by_name_and_then_in_prose():
         | {"phone": "?", "contact": "?"}
     )
     assert "Elm" not in own.text("cannot deliver to 12 Elm Street")
+
+
+def test_json_text_keeps_its_layout_and_precision():
+    own, text = (
+        vault(),
+        '{\n "price": 1.10, "big": 0.123456789012345678901,"address": "1\\n\\"A\\""\n}',
+    )
+    assert PSEUDONYM.search(hidden := own.text(text))
+    assert own.restore(hidden) == text
+
+
+def test_a_mangled_pseudonym_is_still_restored():
+    own = vault()
+    hidden = own.text("13812345678")
+    assert own.restore([hidden.upper(), hidden.strip("[]")]) == ["13812345678"] * 2
+
+
+def test_reasoning_is_redacted_unless_it_is_signed():
+    signed = {"thinking": "13812345678", "signature": "s"}
+    data = {"a": {"reasoning_content": "13812345678"}, "b": [signed]}
+    kept = vault().message(Message("assistant", provider_data=data)).provider_data
+    assert PSEUDONYM.fullmatch(kept["a"]["reasoning_content"])
+    assert kept["b"] == [signed]
 
 
 def test_custom_rules():

@@ -1,8 +1,14 @@
 import asyncio
+import json
+import socket
 import threading
 import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from importlib import import_module
+from urllib.request import urlopen
 
 import pytest
+from pydantic import SecretStr
 
 import agentreach as ar
 from tests.agents import QUICK_RETRIES, agent_of, call, column, last_result, with_settings
@@ -96,6 +102,54 @@ def test_a_downstream_that_deduplicates_is_sent_the_same_key_again(ws, error):
     charge, keys = charging(error, deduplicates=True)
     assert ws.run(agent_of([charge], CHARGE), "go").status == "done"
     assert (len(keys), len(set(keys))) == (2, 1)
+
+
+@pytest.mark.parametrize("client", ["urllib", "httpx2", "requests"])
+@pytest.mark.parametrize("status", [303, 200])
+def test_a_write_that_landed_is_not_resent_when_its_answer_is_unusable(ws, client, status):
+    landed = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            landed.append(self.path)
+            self.send_response(status)
+            self.send_header("Location", f"http://127.0.0.1:{refusing.getsockname()[1]}/")
+            self.end_headers()
+
+    @ar.tool(effect="write")
+    def charge(amount: float):
+        url = f"http://127.0.0.1:{server.server_port}/"
+        if client == "urllib":
+            return json.load(urlopen(url, b""))
+        options = {"follow_redirects": True} if client == "httpx2" else {}
+        return import_module(client).post(url, **options).json()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server, socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        task = ws.run(agent_of([charge], CHARGE, CHARGE), "go")
+        server.shutdown()
+    assert (task.status, len(landed)) == ("waiting", 1)
+
+
+def test_a_stream_that_has_begun_is_not_sent_again(ws):
+    @ar.tool(effect="write")
+    def charge(amount: float):
+        yield "charged"
+        raise ConnectionRefusedError
+
+    assert ws.run(agent_of([charge], CHARGE), "go").status == "waiting"
+
+
+def test_writes_that_differ_only_in_a_masked_value_are_not_repeats(ws):
+    stored = []
+
+    @ar.tool(effect="write")
+    def store(value: SecretStr):
+        stored.append(value.get_secret_value())
+
+    ws.run(agent_of([store], call("store", value="one"), call("store", value="two")), "go")
+    assert stored == ["one", "two"]
 
 
 def test_a_refusal_does_not_clear_an_earlier_doubt(ws):
