@@ -141,6 +141,17 @@ class Failures(Result):
 def find_failures(store: TraceStore, batch: str) -> Failures:
     with store.connect():
         tasks = batch_rows(store, batch)
+        failures, loops = explain_failures(store, tasks)
+    diverged = sum(task.status == "diverged" for task in tasks)
+    unscored = sum(task.status == "done" and task.passed is None for task in tasks)
+    return Failures(batch, len(tasks), diverged, unscored, failures, loops)
+
+
+def explain_failures(
+    store: TraceStore, tasks: Sequence[TaskRow]
+) -> tuple[list[Failure], dict[str, Loop]]:
+    """The failures among some tasks, and the loops of all of them."""
+    with store.connect():
         failed = [task for task in tasks if task.finished and not task.completed]
         loops = find_loops(store, tasks)
         calls, checks = read_calls(store, failed), failed_checks(store, failed)
@@ -158,9 +169,7 @@ def find_failures(store: TraceStore, batch: str) -> Failures:
         failures.append(
             Failure(id, task.case_id, party, cause, evidence, position, id in loops, request)
         )
-    diverged = sum(task.status == "diverged" for task in tasks)
-    unscored = sum(task.status == "done" and task.passed is None for task in tasks)
-    return Failures(batch, len(tasks), diverged, unscored, failures, loops)
+    return failures, loops
 
 
 def _blame(

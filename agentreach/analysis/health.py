@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from agentreach.analysis import wording as say
@@ -18,7 +19,7 @@ from agentreach.tracing.store import Row, TraceStore
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
-Breakdown = Literal["tool", "tag", "version", "hour", "day"]
+Breakdown = Literal["tool", "tag", "version", "hour", "day", "time"]
 
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 METRICS: dict[str, tuple[str, Callable[[float | None], str]]] = {
@@ -70,10 +71,19 @@ class Metrics:
         return [show(getattr(self, name)) for name, (_, show) in METRICS.items()]
 
 
+def _period_format(tasks: Sequence[TaskRow]) -> str:
+    """Names the minute, hour, day or month: the finest of which the tasks span no more than 120."""
+    times = [task.started_at for task in tasks if task.started_at]
+    span = max(times) - min(times) if times else timedelta()
+    formats = {"minutes": "%Y-%m-%d %H:%M", "hours": "%Y-%m-%d %H:00", "days": "%Y-%m-%d"}
+    return next((f for unit, f in formats.items() if span <= timedelta(**{unit: 120})), "%Y-%m")
+
+
 class Meter:
     """Reads once what the metrics of any part of some tasks need."""
 
     def __init__(self, store: TraceStore, tasks: Sequence[TaskRow]) -> None:
+        self._period = _period_format(tasks)
         self.uses: defaultdict[str, dict[str, tuple[int, int, list[float]]]] = defaultdict(dict)
         with store.connect() as db:
             ids = ids_of(tasks)
@@ -113,6 +123,8 @@ class Meter:
             return set(task.tags) or ["(no tag)"]
         if by == "version" or task.started_at is None:
             return [(by == "version" and task.version) or say.UNKNOWN]
+        if by == "time":
+            return [task.started_at.strftime(self._period)]
         if by == "day":
             return [task.started_at.date().isoformat()]
         return [f"{WEEKDAYS[task.started_at.weekday()]} {task.started_at.hour:02}:00"]
@@ -138,7 +150,7 @@ class Health(Result):
         )
 
     def lines(self) -> list[tuple[str, ...]]:
-        title = self.by.capitalize() + (" (UTC)" if self.by in ("hour", "day") else "")
+        title = self.by.capitalize() + (" (UTC)" if self.by in ("hour", "day", "time") else "")
         header = (title, "Tasks", "Calls", *(label for label, _ in METRICS.values()))
         return [header] + [
             (name, f"{metrics.tasks:,}", f"{metrics.tool_calls:,}", *metrics.shown())
@@ -160,10 +172,22 @@ class Health(Result):
         return [{self.by: name, **asdict(metrics)} for name, metrics in self.groups.items()]
 
     def chart(self, metric: str = "completion_rate") -> "Figure":
-        """One metric for each group."""
-        if metric not in METRICS:
-            raise BadInput(f"no metric {metric!r}; {suggest(metric, list(METRICS))}")
+        """One metric, or the number of `tasks`, for each group."""
+        if metric not in (known := [*METRICS, "tasks"]):
+            raise BadInput(f"no metric {metric!r}; {suggest(metric, known)}")
         return self._draw("charts.health", metric=metric)
+
+    def trend_chart(self) -> "Figure":
+        """All of the metrics over time."""
+        if self.by not in ("time", "day"):
+            raise BadInput('this chart needs the health by="time" or by="day"')
+        return self._draw("health_charts.trend")
+
+    def tool_chart(self) -> "Figure":
+        """How often each tool fails, and how long it takes."""
+        if self.by != "tool":
+            raise BadInput('this chart needs the health by="tool"')
+        return self._draw("health_charts.tools")
 
 
 def measure_health(store: TraceStore, batch: str, by: Breakdown) -> Health:
@@ -180,7 +204,7 @@ def measure_health(store: TraceStore, batch: str, by: Breakdown) -> Health:
     def order(name: str) -> tuple[int, str]:
         if by == "hour":
             return (*WEEKDAYS, name[:3]).index(name[:3]), name
-        return 0 if by == "day" else -len(members[name]), name
+        return 0 if by in ("day", "time") else -len(members[name]), name
 
     groups = {
         name: meter.measure(members[name], name if by == "tool" else None)

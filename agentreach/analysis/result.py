@@ -1,22 +1,15 @@
-"""What every result can do: print itself, give JSON and a table, and draw itself.
+"""What every result can do: print itself, give JSON and a table, and draw itself."""
 
-Drawing belongs to the layer above. A result only names its views, and the workspace supplies the
-function that finds them, so nothing here loads plotly or builds HTML.
-"""
+from typing import TYPE_CHECKING, Any
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar
+from agentreach.protocol.shown import Shown
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class Result:
-    """Subclass as `@dataclass(frozen=True, repr=False)`, and define `__str__`."""
-
-    html_view: ClassVar[str]
-    """The view that gives the result's HTML, as `module.function`."""
-    find_view: ClassVar[Callable[[str], Callable[..., Any]]]
+class Result(Shown):
+    """Subclass as `@dataclass(frozen=True, repr=False)`, and define `html_view` and `__str__`."""
 
     def to_json(self) -> Any:
         raise NotImplementedError
@@ -35,9 +28,3 @@ class Result:
 
     def __repr__(self) -> str:
         return str(self)
-
-    def _repr_html_(self) -> str:
-        return str(self._draw(self.html_view))
-
-    def _draw(self, view: str, **options: Any) -> Any:
-        return Result.find_view(view)(self, **options)

@@ -189,6 +189,10 @@ class Batches(Result):
     def names(self) -> list[str]:
         return [row["batch"] for row in self.rows]
 
+    def __contains__(self, name: str) -> bool:
+        """Whether a batch or a pin has this name."""
+        return any(name in (row["batch"], *row["pinned_as"]) for row in self.rows)
+
     def to_json(self) -> list[Row]:
         return self.rows
 

@@ -92,7 +92,7 @@ def health(
     ws: "ar.Workspace",
     batch: Batch,
     by: Annotated[
-        Literal["tool", "tag", "version", "hour", "day"],
+        Literal["tool", "tag", "version", "hour", "day", "time"],
         typer.Option(help="How to break the metrics down. `hour` is the hour of the week."),
     ] = "tool",
 ) -> Result:

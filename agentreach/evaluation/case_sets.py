@@ -21,6 +21,7 @@ from agentreach.protocol.documents import (
     validate,
 )
 from agentreach.protocol.errors import BadInput
+from agentreach.protocol.shown import Shown
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,7 +32,9 @@ SUFFIXES = (*WRITABLE, ".json", ".csv", ".tsv", ".xlsx")
 Cases = str | os.PathLike[str] | Iterable[Case | dict[str, Any]]
 
 
-class CaseSet(Sequence[Case]):
+class CaseSet(Shown, Sequence[Case]):
+    html_view = "objects.case_set"
+
     def __init__(
         self, cases: Iterable[Case], path: Path | None = None, remarks: Sequence[str] = ()
     ) -> None:
@@ -67,8 +70,7 @@ class CaseSet(Sequence[Case]):
         import pandas as pd
 
         rows = [
-            (case.id, case.request[-1].text, case.tags, len(case.recorded), _checks(case))
-            for case in self
+            (case.id, _opening(case), case.tags, len(case.recorded), _checks(case)) for case in self
         ]
         return pd.DataFrame(
             rows, columns=["case_id", "request", "tags", "recorded_calls", "checks"]
@@ -77,6 +79,10 @@ class CaseSet(Sequence[Case]):
     def __repr__(self) -> str:
         heading = f"{len(self):,} case{'' if len(self) == 1 else 's'}"
         return "\n".join([heading + (f" in {self.path}" if self.path else ""), *self.remarks])
+
+
+def _opening(case: Case) -> str:
+    return next(turn.text for turn in case.request if turn.role == "user")
 
 
 def _checks(case: Case) -> list[str]:

@@ -1,9 +1,13 @@
 """What a replay reports when it returns."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from agentreach.protocol.shown import Shown
 from agentreach.tracing.store import TraceStore
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,9 @@ class Estimate:
 
 
 @dataclass(frozen=True, repr=False)
-class Replayed:
+class Replayed(Shown):
+    html_view = "objects.replayed"
+
     batch: str
     ran: int
     """Tasks that this call ran, or in a dry run would run."""
@@ -55,11 +61,34 @@ class Replayed:
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
-    def __repr__(self) -> str:
+    def to_frame(self) -> "pd.DataFrame":
+        """One row."""
+        frame: pd.DataFrame = self._draw("objects.one_row")
+        return frame
+
+    @property
+    def headline(self) -> str:
         earlier = f" ({self.already_done:,} were already done)" if self.already_done else ""
+        tasks = f"{self.ran:,} task{'s' * (self.ran != 1)} into {self.batch!r}{earlier}"
+        return f"Would run {tasks}: {self.estimate}." if self.dry_run else f"Ran {tasks}."
+
+    @property
+    def warnings(self) -> list[str]:
+        lines = []
+        if self.missing_calls:
+            missing = ", ".join(f"{tool} ({count})" for tool, count in self.missing_calls.items())
+            advice = "record them, or allow a stub or a live read"
+            lines.append(f"The recording lacks calls to {missing}: {advice}.")
+        if self.model_failures:
+            lines.append(f"The model failed on {self.model_failures:,}: {self.first_model_failure}")
+        if self.stopped:
+            lines.append(f"Stopped early: {self.stopped}. Run it again to go on.")
+        return lines
+
+    def __repr__(self) -> str:
+        lines = [self.headline]
         if self.dry_run:
-            return f"Would run {self.ran:,} tasks into {self.batch!r}{earlier}: {self.estimate}."
-        lines = [f"Ran {self.ran:,} tasks into {self.batch!r}{earlier}."]
+            return self.headline
         if self.changed_decisions is None:
             counts = ("passed", "failed", "diverged", "unscored")
             lines.append(", ".join(f"{getattr(self, name):,} {name}" for name in counts) + ".")
@@ -67,18 +96,9 @@ class Replayed:
             lines.append(f"{self.changed_decisions:,} of {self.decisions:,} decisions changed.")
         if self.coverage is not None:
             lines.append(f"The recording answered {self.coverage:.1%} of the tool calls.")
-        if self.missing_calls:
-            missing = ", ".join(f"{tool} ({count})" for tool, count in self.missing_calls.items())
-            lines.append(
-                f"It lacks calls to {missing}: record them, or allow a stub or a live read."
-            )
         if self.cost_usd is not None:
             lines.append(f"Spent ${self.cost_usd:,.4f}.")
-        if self.model_failures:
-            lines.append(f"The model failed on {self.model_failures:,}: {self.first_model_failure}")
-        if self.stopped:
-            lines.append(f"Stopped early: {self.stopped}. Run it again to go on.")
-        return "\n".join(lines)
+        return "\n".join([*lines, *self.warnings])
 
 
 _TASKS = """

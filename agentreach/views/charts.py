@@ -1,7 +1,6 @@
 """The charts of verdicts, diffs, failures, health and shadows."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 import plotly.graph_objects as go
 
@@ -14,24 +13,13 @@ from agentreach.analysis.statistics import quantile, share_interval
 from agentreach.analysis.summary import PassRate
 from agentreach.analysis.verdict import Verdict
 from agentreach.views import style
-from agentreach.views.style import explain_absence, figure, label
+from agentreach.views.style import error_bars, explain_absence, figure, label
 
 MOST_TAGS = 6
 MOST_BARS = 15
 MOST_STEP_BARS = 16
 _SIDES = (style.BASELINE, style.CANDIDATE)
 _NO_OUTCOMES = "No case is scored in both batches. Replay a case set, or run agentreach rescore."
-
-
-def _error_bars(
-    values: Sequence[float], intervals: Sequence[tuple[float, float]]
-) -> dict[str, object]:
-    return {
-        "array": [high - value for value, (_, high) in zip(values, intervals, strict=True)],
-        "arrayminus": [value - low for value, (low, _) in zip(values, intervals, strict=True)],
-        "color": style.INK,
-        "thickness": 1.5,
-    }
 
 
 def difference(verdict: Verdict) -> go.Figure:
@@ -54,7 +42,7 @@ def difference(verdict: Verdict) -> go.Figure:
         text=[f"{change:+.1f}"],
         textposition="top center",
         marker={"size": 12, "color": style.BASELINE},
-        error_x=_error_bars([change], [(low, high)]) | {"color": style.BASELINE, "thickness": 3},
+        error_x=error_bars([change], [(low, high)]) | {"color": style.BASELINE, "thickness": 3},
         hovertemplate=f"{verdict.interval_text}<extra></extra>",
     )
     chart.add_shape(
@@ -98,7 +86,7 @@ def pass_rates(diff: Diff) -> go.Figure:
             x=names,
             y=values,
             marker_color=colour,
-            error_y=_error_bars(values, [(100 * low, 100 * high) for low, high in bounds]),
+            error_y=error_bars(values, [(100 * low, 100 * high) for low, high in bounds]),
             text=[f"{value:.0f}" for value in values],
             textangle=0,
             insidetextanchor="start",
@@ -143,17 +131,21 @@ def failure_causes(failures: Failures) -> go.Figure:
     return chart.update_layout(yaxis=axis, barmode="stack", showlegend=True, hovermode=False)
 
 
+def unit_of(metric: str) -> tuple[str, float]:
+    """What a health metric is charted in, and the factor that takes it there."""
+    units = {"usd": ("US dollars", 1), "ms": ("seconds", 0.001), "tasks": ("number", 1)}
+    return units.get(metric.rpartition("_")[2], ("%", 100))
+
+
 def health(result: Health, metric: str) -> go.Figure:
-    name, _ = METRICS[metric]
-    unit, scale = {"usd": ("US dollars", 1), "ms": ("seconds", 0.001)}.get(
-        metric.rpartition("_")[2], ("%", 100)
-    )
+    name = METRICS[metric][0] if metric in METRICS else "Tasks"
+    unit, scale = unit_of(metric)
     known = {k: m for k, m in result.groups.items() if getattr(m, metric) is not None}
     values = {group: scale * getattr(metrics, metric) for group, metrics in known.items()}
     if result.by == "hour":
         return _week(f"{name} by hour of the week ({unit})", values)
     chart = figure(f"{name} by {result.by}", y=f"{name} ({unit})", xaxis_type="category")
-    shown = list(known)[-90:] if result.by == "day" else list(known)[:MOST_BARS]
+    shown = list(known)[-90:] if result.by in ("day", "time") else list(known)[:MOST_BARS]
     if not shown:
         return explain_absence(chart, "The traces do not record this.")
     chart.add_bar(x=[label(group, 90) for group in shown], y=[values[group] for group in shown])
@@ -162,7 +154,7 @@ def health(result: Health, metric: str) -> go.Figure:
         samples = [(values[group] / 100, getattr(known[group], size)) for group in shown]
         bounds = [share_interval({1: n * share, 0: n * (1 - share)}) for share, n in samples]
         intervals = [(100 * low, 100 * high) for low, high in bounds]
-        chart.update_traces(error_y=_error_bars([values[group] for group in shown], intervals))
+        chart.update_traces(error_y=error_bars([values[group] for group in shown], intervals))
         chart.update_layout(title_text=f"{name} by {result.by}, with 95% intervals")
     return chart
 

@@ -177,7 +177,7 @@ def _place(change: Change) -> str:
     return f"{place} of {change.thread}" if change.thread else place
 
 
-def _title(case: CaseDiff) -> Content:
+def case_title(case: CaseDiff) -> Content:
     split = case.first_split
     return [
         [badge("critical", "bad"), " "] if case.paired.critical else None,
@@ -196,7 +196,7 @@ def _brief(case: CaseDiff) -> Markup:
 
 
 def _folded(case: CaseDiff, explained: Sequence[Evidence] = ()) -> Markup:
-    return details(_title(case), _story(case, explained))
+    return details(case_title(case), _story(case, explained))
 
 
 def _story(case: CaseDiff, explained: Sequence[Evidence]) -> Iterator[Content]:
@@ -224,6 +224,11 @@ def _path(tools: Sequence[str]) -> str:
 def _split(change: Change, explained: Sequence[Evidence]) -> Iterator[Content]:
     deeds = marked(change.a or "(no decision)", change.b or "(no decision)")
     yield _sides(_place(change).capitalize(), *deeds)
+    yield cause(change, explained)
+
+
+def cause(change: Change, explained: Sequence[Evidence] = ()) -> Iterator[Content]:
+    """Why a decision went another way, with all that differed in the two contexts."""
     yield (tag("p", tag("code", str(argument))) for argument in change.arguments[:6])
     yield tag("p", "Cause: ", tag("b", change.why))
     yield (_evidence(evidence) for evidence in change.evidence if evidence not in explained)
@@ -263,6 +268,10 @@ def marked(a: str, b: str) -> tuple[Markup, Markup]:
     return joined(left), joined(right)
 
 
+def outcome_of(result: CaseDiff) -> Markup:
+    return badge(result.outcome, _TONES.get(result.outcome, "plain"))
+
+
 def case(result: CaseDiff) -> Markup:
     rows = (
         (change.decision_a, change.decision_b, change.a, change.b, change.why)
@@ -271,7 +280,7 @@ def case(result: CaseDiff) -> Markup:
     header = ("Decision", "Now", "Baseline", "Candidate", "Cause")
     later = table(header, rows, text_columns=5)
     return card(
-        [badge(result.outcome, _TONES.get(result.outcome, "plain")), " ", _title(result)],
+        [outcome_of(result), " ", case_title(result)],
         _story(result, ()),
         details("The later changes", later) if result.changes[1:] else None,
     )

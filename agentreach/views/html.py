@@ -19,7 +19,7 @@ def joined(content: Content) -> Markup:
     return Markup("".join(map(joined, content or ())))
 
 
-def tag(name: str, *content: Content, **attributes: str | None) -> Markup:
+def tag(name: str, /, *content: Content, **attributes: str | None) -> Markup:
     """`tag("td.number", value)` is a cell with the class `number`."""
     name, *classes = name.split(".")
     attributes["class"] = " ".join(classes) or None
@@ -35,10 +35,14 @@ def prose(sentence: str) -> Markup:
     return joined(tag("code", part) if i % 2 else part for i, part in enumerate(parts))
 
 
+def asset(name: str, package: str = "agentreach.views") -> Markup:
+    """A script or a style sheet that comes with a package."""
+    return Markup((files(package) / name).read_text(encoding="utf-8"))
+
+
 @cache
-def stylesheet() -> Markup:
-    css = (files("agentreach.views") / "results.css").read_text(encoding="utf-8")
-    return Markup(f"<style>{' '.join(css.split())}</style>")
+def stylesheet(name: str = "results.css") -> Markup:
+    return Markup(f"<style>{' '.join(asset(name).split())}</style>")
 
 
 def card(title: Content, *content: Content) -> Markup:

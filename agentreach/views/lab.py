@@ -19,4 +19,4 @@ def serve(workspace: Path, notebook: str, options: Sequence[str]) -> None:
         f"--ServerApp.root_dir={workspace}",
         f"--LabApp.default_url=/lab/tree/notebooks/{notebook}.ipynb",
     ]
-    LabApp.launch_instance([*place, *_OFFLINE, *options])
+    LabApp.launch_instance([*place, *_OFFLINE, *options])  # type: ignore[no-untyped-call]

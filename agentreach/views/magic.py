@@ -27,7 +27,7 @@ def register(shell: Any, open_workspace: Callable[[str], Any]) -> None:
         try:
             ws = variables.get("ws")
             ws = ws if hasattr(ws, "sql") else open_workspace(variables.get("workspace", "."))
-            frame = ws.sql(query, _parameters(query, variables))  # type: ignore[union-attr]
+            frame = ws.sql(query, _parameters(query, variables))
         except AgentreachError as error:
             raise UsageError(str(error)) from None
         if name:

@@ -40,6 +40,12 @@ def find_notebook(workspace: Path, name: str | os.PathLike[str]) -> Path:
     raise BadInput(f"no notebook {str(name)!r}; {suggest(str(name), known)}")
 
 
+def check_notebook(workspace: Path, name: str | os.PathLike[str]) -> Path:
+    """As `find_notebook`, for a caller that has costly work to do before running it."""
+    _read(path := find_notebook(workspace, name))
+    return path
+
+
 def execute(source: Path, target: Path, parameters: dict[str, Any], folder: Path) -> "NotebookNode":
     """Run a notebook with papermill in this interpreter's kernel, working in `folder`."""
     with own_kernel(folder) as kernel:

@@ -39,7 +39,7 @@ def case_set(cases: Any) -> Markup:
     tags = Counter(name for case in cases for name in case.tags).most_common(TAGS_SHOWN)
     rows = [
         (id, one_line(request, 140), ", ".join(own), ", ".join(checks) or "none", recorded)
-        for id, request, own, recorded, checks in cases[:CASES_SHOWN].rows()
+        for id, request, own, recorded, checks in cases[:CASES_SHOWN].to_frame().to_numpy()
     ]
     header = ("Case", "Request", "Tags", "Checks", "Recorded calls")
     rest = len(cases) - len(rows)

@@ -3,12 +3,11 @@
 import json
 import re
 from collections.abc import Iterator
-from importlib.resources import files
 from typing import Any
 
 from markdown_it import MarkdownIt
 
-from agentreach.views.html import Content, Markup, joined, stylesheet, tag
+from agentreach.views.html import Content, Markup, asset, joined, stylesheet, tag
 from agentreach.views.summary import stand_in
 
 PLOTLY = "application/vnd.plotly.v1+json"
@@ -33,22 +32,18 @@ def page(notebook: Any, title: str, subtitle: str) -> str:
         Markup('<meta name="viewport" content="width=device-width, initial-scale=1">'),
         Markup('<link rel="icon" href="data:,">'),
         tag("title", f"{title}: {subtitle}"),
-        tag("style", _asset("agentreach.views", "page.css")),
+        tag("style", asset("page.css")),
         stylesheet(),
     ]
     scripts = [
-        tag("script", _asset("plotly", "package_data/plotly.min.js")) if has_charts else None,
-        tag("script", _asset("agentreach.views", "page.js")),
+        tag("script", asset("package_data/plotly.min.js", "plotly")) if has_charts else None,
+        tag("script", asset("page.js")),
     ]
     header = tag("header", tag("h1", title), tag("p", subtitle))
     document = tag(
         "html", tag("head", head), tag("body", header, tag("main", body), scripts), lang="en"
     )
     return f"<!doctype html>\n{document}\n"
-
-
-def _asset(package: str, name: str) -> Markup:
-    return Markup((files(package) / name).read_text(encoding="utf-8"))
 
 
 def _cell(cell: Any) -> Iterator[Content]:

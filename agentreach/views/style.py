@@ -1,5 +1,6 @@
 """The one style of all charts: readable on light and dark pages, and by the colour-blind."""
 
+from collections.abc import Sequence
 from html import escape
 from typing import Any
 
@@ -46,6 +47,17 @@ def figure(title: str, *, x: str = "", y: str = "", height: int = 340, **layout:
 def label(text: str, most: int = 60) -> str:
     """A name from a trace, for a chart: plotly reads tags and dollar signs as markup."""
     return escape(shortened(text, most), quote=False).replace("$", "&#36;")
+
+
+def error_bars(
+    values: Sequence[float], intervals: Sequence[tuple[float, float]]
+) -> dict[str, object]:
+    return {
+        "array": [high - value for value, (_, high) in zip(values, intervals, strict=True)],
+        "arrayminus": [value - low for value, (low, _) in zip(values, intervals, strict=True)],
+        "color": INK,
+        "thickness": 1.5,
+    }
 
 
 def explain_absence(chart: go.Figure, reason: str) -> go.Figure:

@@ -8,7 +8,7 @@ from agentreach.analysis.verdict import Verdict
 from agentreach.views.html import Markup, Tone, badge, card, notice, prose, remark, table, tag
 from agentreach.views.summary import stand_in
 
-_TONES: dict[str, Tone] = {
+TONES: dict[str, Tone] = {
     "ship": "good",
     "advance": "good",
     "block": "bad",
@@ -22,8 +22,8 @@ def _bullets(sentences: Sequence[str]) -> Markup:
     return tag("ul", (tag("li", prose(sentence)) for sentence in sentences))
 
 
-def _banner(decision: str, headline: str, reasons: Sequence[str]) -> Markup:
-    return notice(tag("div.figure", headline), _bullets(reasons), tone=_TONES[decision])
+def banner(decision: str, headline: str, reasons: Sequence[str]) -> Markup:
+    return notice(tag("div.figure", headline), _bullets(reasons), tone=TONES[decision])
 
 
 def verdict(result: Verdict) -> Markup:
@@ -34,7 +34,7 @@ def verdict(result: Verdict) -> Markup:
     )
     return card(
         None,
-        _banner(result.verdict, result.headline, result.reasons),
+        banner(result.verdict, result.headline, result.reasons),
         notice(tag("strong", "Also weigh"), _bullets(others)) if others else None,
         stand_in(pairing.synthetic),
         table(header, rows),
@@ -45,13 +45,13 @@ def verdict(result: Verdict) -> Markup:
 
 def rollout(result: RolloutStatus) -> Markup:
     checks = (
-        (check.name, prose(check.value), check.required, badge(check.advice, _TONES[check.advice]))
+        (check.name, prose(check.value), check.required, badge(check.advice, TONES[check.advice]))
         for check in result.checks
     )
     arms = (("Live", result.live), ("Candidate", result.candidate))
     return card(
         None,
-        _banner(result.advice, result.headline, result.reasons),
+        banner(result.advice, result.headline, result.reasons),
         table(("Check", "Candidate", "Needs", "Says"), checks, text_columns=4),
         table(
             ("At this stage", "Tasks", *(label for label, _ in METRICS.values())),

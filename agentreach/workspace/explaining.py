@@ -76,7 +76,7 @@ class Explaining(WorkspaceBase):
         return find_failures(self.traces, self.pins.resolve(batch))
 
     def health(self, batch: str, by: "Breakdown" = "tool") -> "Health":
-        """The headline metrics, by `tool`, `tag`, `version`, `hour` of the week or `day`."""
+        """The headline metrics by `tool`, `tag`, `version`, `hour` of the week, `day` or `time`."""
         from agentreach.analysis.health import measure_health
 
         return measure_health(self.traces, self.pins.resolve(batch), by)

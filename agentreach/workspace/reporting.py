@@ -4,14 +4,10 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from agentreach.analysis.result import Result
-from agentreach.views import find_view
 from agentreach.workspace.explaining import Explaining
 
 if TYPE_CHECKING:
     from agentreach.views.report import Report
-
-Result.find_view = find_view
 
 _HOW_TO_GET_BATCHES = (
     "`agentreach demo` makes two, `agentreach replay AGENT CASES --batch NAME` runs your agent, "
@@ -47,11 +43,13 @@ class Reporting(Explaining):
         If one is missing, this says so, and returns a stand-in that lets every cell show nothing.
         """
         from agentreach.views.absence import explain_missing
+        from agentreach.views.magic import keep_dollars_as_text
 
+        keep_dollars_as_text()
         folder = Path(path).expanduser().resolve()
         # JupyterLab starts a kernel in the notebook's own folder.
         inside = folder.name == "notebooks" and not (folder / "traces").is_dir()
         ws = cls(folder.parent if inside else folder)
         present = ws.batches()
-        missing = [name for name in batches if ws.pins.resolve(name) not in present.names]
+        missing = [name for name in batches if name not in present]
         return cast(Self, explain_missing(missing, present, advice)) if missing else ws

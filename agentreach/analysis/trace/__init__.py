@@ -1,0 +1,1 @@
+"""Single tasks: finding them, reading them, and saying why they failed."""
