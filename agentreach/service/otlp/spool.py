@@ -1,0 +1,198 @@
+"""Received spans, kept by trace in the private folder, since they hold real values.
+
+A trace is `ready_at` some time, then claimed by an importer, then a task. Its spans are kept a
+while longer, so that one which comes late can be imported again with the rest.
+"""
+
+import json
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import FileLock
+
+from agentreach.protocol.errors import StoreError
+from agentreach.state.store import require_version
+
+SPOOL_VERSION = 1
+QUIET_SECONDS = 0.25
+"""A root span ends last, but a sender's parallel requests can overtake each other."""
+SPANS_KEPT = 3600.0
+IDS_KEPT = 86400.0
+
+_SCHEMA = f"""
+PRAGMA page_size = 16384;
+PRAGMA auto_vacuum = INCREMENTAL;
+PRAGMA journal_mode = WAL;
+BEGIN;
+CREATE TABLE traces (
+    id INTEGER PRIMARY KEY, batch TEXT, trace_id TEXT, span_ids TEXT, has_root INTEGER,
+    bytes INTEGER, ready_at REAL, importer INTEGER, tries INTEGER DEFAULT 0,
+    imported_to INTEGER DEFAULT 0, imported_at REAL, UNIQUE (batch, trace_id)
+);
+CREATE INDEX waiting ON traces (ready_at, bytes) WHERE ready_at IS NOT NULL;
+CREATE INDEX claimed ON traces (importer) WHERE importer IS NOT NULL;
+CREATE INDEX imported ON traces (bytes > 0, imported_at) WHERE ready_at IS NULL;
+CREATE TABLE pieces (id INTEGER PRIMARY KEY AUTOINCREMENT, trace INTEGER, body BLOB);
+CREATE INDEX pieces_of ON pieces (trace);
+CREATE TABLE totals AS SELECT 0 AS unreadable;
+PRAGMA user_version = {SPOOL_VERSION};
+COMMIT;
+"""
+
+
+@dataclass(eq=False)
+class Piece:
+    """What one request holds of one trace."""
+
+    trace_id: str
+    span_ids: set[str] = field(default_factory=set)
+    has_root: bool = False
+    parts: list[bytes] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Claimed:
+    id: int
+    batch: str
+    trace_id: str
+    spans: int
+    tries: int
+    """How often it has been claimed, this time included."""
+    imported_to: int
+    """The last of its pieces that has been imported."""
+    pieces: dict[int, bytes]
+
+
+class Spool:
+    def __init__(self, path: Path) -> None:
+        self.path, self._lock = path, threading.Lock()
+        self._db: sqlite3.Connection | None = None
+
+    def _connect(self) -> sqlite3.Connection:
+        with FileLock(self.path.with_suffix(".lock")):
+            if not self.path.exists():
+                self.path.touch(mode=0o600)
+            db = sqlite3.connect(self.path, 20, isolation_level=None, check_same_thread=False)
+            (version,) = db.execute("PRAGMA user_version").fetchone()
+            require_version(self.path, version)
+            db.executescript(
+                ("" if version else _SCHEMA) + "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+                "PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 0;"
+            )
+        return db
+
+    @contextmanager
+    def _using(self, *, to_write: bool = True) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._lock:
+                db = self._db = self._db or self._connect()
+                with db:
+                    db.execute("BEGIN IMMEDIATE" if to_write else "BEGIN")
+                    yield db
+        except (sqlite3.Error, OSError) as error:
+            raise StoreError(f"cannot use {self.path}: {error}") from error
+
+    def add(self, batch: str, pieces: list[Piece], settle_seconds: float) -> int:
+        """Flush a request's spans to disk. Returns how many came too late to be used."""
+        with self._using() as db:
+            return sum(_add(db, batch, piece, settle_seconds) for piece in pieces)
+
+    def backlog(self) -> tuple[int, int]:
+        """How many traces have yet to be imported, and their bytes."""
+        if not self.path.exists():
+            return 0, 0
+        with self._using(to_write=False) as db:
+            sql = "SELECT count(*), total(bytes) FROM traces WHERE ready_at IS NOT NULL"
+            traces, size = db.execute(sql).fetchone()
+        return traces, int(size)
+
+    def unreadable(self) -> int:
+        if not self.path.exists():
+            return 0
+        with self._using(to_write=False) as db:
+            return int(db.execute("SELECT unreadable FROM totals").fetchone()[0])
+
+    def importers(self) -> list[int]:
+        with self._using(to_write=False) as db:
+            sql = "SELECT DISTINCT importer FROM traces WHERE importer IS NOT NULL"
+            return [number for (number,) in db.execute(sql)]
+
+    def release(self, importer: int) -> None:
+        with self._using() as db:
+            db.execute("UPDATE traces SET importer = NULL WHERE importer = ?", [importer])
+
+    def claim(self, importer: int, most_bytes: int) -> list[Claimed]:
+        """The oldest traces that are ready: at least one, if there is any."""
+        with self._using() as db:
+            db.execute(
+                """UPDATE traces SET importer = ?, tries = tries + 1 WHERE id IN (
+                    SELECT id FROM (
+                        SELECT id, sum(bytes) OVER (ORDER BY ready_at, id) - bytes AS before
+                        FROM traces WHERE ready_at <= ? AND importer IS NULL
+                        ORDER BY ready_at LIMIT 5000
+                    ) WHERE before < ?
+                )""",
+                [importer, time.time(), most_bytes],
+            )
+        with self._using(to_write=False) as db:
+            sql = """SELECT id, batch, trace_id, json_array_length(span_ids), tries, imported_to
+                FROM traces WHERE importer = ?"""
+            rows = db.execute(sql, [importer]).fetchall()
+            pieces = "SELECT id, body FROM pieces WHERE trace = ? ORDER BY id"
+            return [Claimed(*row, dict(db.execute(pieces, row[:1]))) for row in rows]  # type: ignore[call-arg]
+
+    def finish(self, traces: list[Claimed], unreadable: int) -> None:
+        """A trace that has grown in the meantime stays ready."""
+        with self._using() as db:
+            db.executemany(
+                """UPDATE traces SET importer = NULL, imported_to = ?2, imported_at = ?3,
+                    ready_at = iif(json_array_length(span_ids) > ?4, ready_at, NULL)
+                WHERE id = ?1""",
+                [(t.id, max(t.pieces), time.time(), t.spans) for t in traces],
+            )
+            db.execute("UPDATE totals SET unreadable = unreadable + ?", [unreadable])
+
+    def expire(self, now: float, most_bytes: float) -> None:
+        """Forget imported spans after a while, or sooner if they take too much room."""
+        if not self.path.exists():
+            return
+        with self._using() as db:
+            imported = "FROM traces WHERE ready_at IS NULL AND (bytes > 0) = ?"
+            db.execute(f"DELETE {imported} AND imported_at < ?", [False, now - IDS_KEPT])
+            old = db.execute(
+                f"""SELECT id FROM (
+                    SELECT id, imported_at, sum(bytes) OVER (ORDER BY imported_at DESC, id) AS newer
+                    {imported}
+                ) WHERE imported_at < ? OR newer > ?""",
+                [True, now - SPANS_KEPT, most_bytes],
+            ).fetchall()
+            db.executemany("DELETE FROM pieces WHERE trace = ?", old)
+            db.executemany("UPDATE traces SET bytes = 0 WHERE id = ?", old)
+        if old:
+            with self._using(to_write=False) as db:
+                db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def _add(db: sqlite3.Connection, batch: str, piece: Piece, settle_seconds: float) -> int:
+    sql = "SELECT span_ids, has_root, bytes FROM traces WHERE batch = ? AND trace_id = ?"
+    row = db.execute(sql, [batch, piece.trace_id]).fetchone()
+    known, has_root, size = (set(json.loads(row[0])), *row[1:]) if row else (set(), False, 0)
+    new = piece.span_ids - known
+    if not new or (row and not size):
+        return len(new)
+    body, has_root = b"".join(piece.parts), has_root or piece.has_root
+    ready_at = time.time() + (min(QUIET_SECONDS, settle_seconds) if has_root else settle_seconds)
+    (trace,) = db.execute(
+        """INSERT INTO traces (batch, trace_id, span_ids, has_root, bytes, ready_at)
+        VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+        ON CONFLICT DO UPDATE SET span_ids = ?3, has_root = ?4, bytes = ?5, ready_at = ?6
+        RETURNING id""",
+        [batch, piece.trace_id, json.dumps([*known, *new]), has_root, size + len(body), ready_at],
+    ).fetchone()
+    db.execute("INSERT INTO pieces (trace, body) VALUES (?, ?)", [trace, body])
+    return 0

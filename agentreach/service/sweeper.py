@@ -1,0 +1,82 @@
+"""The service's rounds: expire state, enforce deadlines, and take up tasks that nobody has."""
+
+import asyncio
+import logging
+import time
+
+from agentreach.protocol.errors import BadInput, TaskBusy
+from agentreach.service.monitoring.own import OwnMetrics
+from agentreach.service.refusals import Refused
+from agentreach.service.runner import Runner
+from agentreach.service.waking import is_for_workers, is_ready
+from agentreach.state.journal import Journal
+from agentreach.state.store import TaskRecord
+from agentreach.workspace import Workspace
+
+MOST_RECOVERIES = 5
+
+logger = logging.getLogger("agentreach_service")
+
+
+class Sweeper:
+    def __init__(self, ws: Workspace, runner: Runner, own: OwnMetrics) -> None:
+        self._ws, self._runner, self._own = ws, runner, own
+        self._left_alone: set[tuple[str, int]] = set()
+        """Ids and fences: a task is tried again once anyone has changed it."""
+
+    async def run(self, seconds: float) -> None:
+        while self._runner.stop_by is None:
+            next_round = time.monotonic() + seconds
+            try:
+                for record in await asyncio.to_thread(self._sweep):
+                    await self._take_up(record, by=next_round)
+                self._own.last_sweep.set_to_current_time()
+            except Exception as error:
+                logger.error("the sweep failed, and will be tried again: %s", error)
+            await asyncio.sleep(next_round - time.monotonic())
+
+    def _sweep(self) -> list[TaskRecord]:
+        """The tasks to go on with, the longest forgotten first."""
+        engine, serves = self._ws.engine, self._runner.serves
+        self._ws.tasks.sweep()
+        found = [r for r in engine.store.find("running") if serves(r) and not engine.is_held(r)]
+        found += [
+            r for r in engine.store.find("waiting") if serves(r) and is_ready(engine.store, r)
+        ]
+        self._left_alone &= {(record.id, record.fence) for record in found}
+        found = [record for record in found if not is_for_workers(record)]
+        fresh = [record for record in found if (record.id, record.fence) not in self._left_alone]
+        return sorted(fresh, key=lambda record: record.updated_at)
+
+    async def _take_up(self, record: TaskRecord, by: float) -> None:
+        while not self._runner.has_room() and time.monotonic() < by:
+            await asyncio.sleep(0.02)
+        if not self._runner.has_room() or self._runner.stop_by is not None:
+            return
+        try:
+            if await self._runner.do(self._resume(record)):
+                self._own.taken_up.labels(record.status).inc()
+        except (Refused, TaskBusy):
+            pass
+        except BadInput as error:
+            self._left_alone.add((record.id, record.fence))
+            logger.error("task %s is left as it is: %s", record.id, error)
+
+    async def _resume(self, record: TaskRecord) -> bool:
+        store = self._ws.engine.store
+        if store.fence(record.id) != record.fence:
+            return False
+        if record.status == "running":
+            _count_recovery(Journal(store, record.id), record)
+        await self._runner.resume(record)
+        return True
+
+
+def _count_recovery(journal: Journal, record: TaskRecord) -> None:
+    """A task that kills whoever runs it must not take down one copy after another."""
+    place = f"recovered:{len(journal.starting('step:'))}:{record.state}:"
+    if len(journal.starting(place).keys() - {str(record.fence)}) >= MOST_RECOVERIES:
+        raise BadInput(
+            f"it was recovered {MOST_RECOVERIES} times and got no further; resume or cancel it"
+        )
+    journal.offer(f"{place}{record.fence}", True)

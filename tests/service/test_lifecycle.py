@@ -1,0 +1,142 @@
+"""Sweeps, deaths, drains and the swap of one copy for another."""
+
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+
+import httpx2
+import pytest
+
+import agentreach as ar
+from agentreach.service.sweeper import MOST_RECOVERIES, _count_recovery
+from agentreach.state.journal import Journal
+from tests.service.running import Served, effects, new_workspace, reached, until
+
+
+@pytest.fixture
+def ws(tmp_path):
+    return new_workspace(tmp_path)
+
+
+def status(ws, task_id):
+    return ws.tasks.get(task_id).status
+
+
+def test_sweeps_enforce_deadlines_expire_state_and_notice_decisions_made_elsewhere(ws):
+    with (ws.path / "agentreach.yaml").open("a") as file:
+        file.write("state: {keep_finished_hours: 0.0005}\n")
+    with Served(ws, "desk:clerk") as served:
+        ignored = served.submit("offer=ignored").json()["id"]
+        assert "ERR_APPROVAL_EXPIRED" in until(lambda: served.task(ignored)["output"])
+        task = served.submit("pay=big", key="k").json()
+        ws.approvals.approve(task["waiting_for"][0]["id"], by=ar.User("lead"))
+        until(lambda: served.get(f"/v1/tasks/{task['id']}").status_code == 404)
+        assert served.submit("pay=big", key="k").status_code == 409
+        assert effects(ws) == ["big"]
+
+
+def test_a_killed_copys_tasks_are_finished_by_another_with_no_second_write(ws):
+    with Served(ws, "desk:clerk") as survivor:
+        with Served(ws, "desk:clerk") as doomed:
+            reading = doomed.submit("pay=first hold=read pay=second", wait=0).json()["id"]
+            writing = doomed.submit("slow_pay=write", wait=0).json()["id"]
+            reached(ws, "read"), reached(ws, "write")
+            just_accepted = doomed.submit("think=thought pay=third", wait=0).json()["id"]
+        for gate in ("read", "write", "thought"):
+            (ws.path / gate).touch()
+        assert [survivor.task(id)["status"] for id in (reading, just_accepted)] == ["done"] * 2
+        assert survivor.task(writing)["waiting_for"][0]["kind"] == "unknown_outcome"
+        assert sorted(effects(ws)) == ["first", "second", "third"]
+        ws.tasks.reconcile(writing, happened=False)
+        until(lambda: status(ws, writing) == "done")
+        assert effects(ws).count("write") == 1
+
+
+def test_a_task_that_kills_its_worker_is_left_alone_in_the_end(ws):
+    with Served(ws, "desk:clerk") as served:
+        task_id = served.submit("hold=go crash=now", wait=0).json()["id"]
+        (ws.path / "go").touch()
+        assert served.process.wait(60) == 9
+    record = ws.engine.record(task_id)
+    for _ in range(MOST_RECOVERIES):
+        _count_recovery(Journal(ws.engine.store, task_id), record)
+        record.fence += 1
+        assert ws.engine.store.swap(record, record.fence - 1)
+    with Served(ws, "desk:clerk") as served:
+        until(lambda: "got no further" in served.log)
+        assert served.metrics()("agent_tasks", status="abandoned") == 1
+
+
+def test_tasks_of_other_batches_are_neither_shown_nor_taken_up(ws):
+    with Served(ws, "desk:clerk", "--batch", "trial") as served:
+        task_id = served.submit("hold=go pay=trial", wait=0).json()["id"]
+    (ws.path / "go").touch()
+    with Served(ws, "desk:clerk") as served:
+        until(lambda: served.metrics()("agentreach_last_sweep_timestamp_seconds"))
+        assert served.get(f"/v1/tasks/{task_id}").status_code == 404
+    assert (status(ws, task_id), effects(ws)) == ("running", [])
+
+
+def test_past_its_time_a_drain_hands_tasks_over_but_never_cuts_a_write_short(ws):
+    with Served(ws, "desk:clerk", "--drain-seconds", 0) as blue, Served(ws, "desk:clerk") as green:
+        thinking = blue.submit("pay=a think=thought pay=b", wait=0).json()["id"]
+        writing = blue.submit("slow_pay=write pay=after", wait=0).json()["id"]
+        reached(ws, "thought"), reached(ws, "write")
+        blue.process.terminate()
+        until(lambda: green.metrics()("agentreach_tasks_in_flight") == 1)
+        assert blue.process.poll() is None
+        (ws.path / "write").touch(), (ws.path / "thought").touch()
+        assert blue.process.wait(60) == 0
+        assert [green.task(id)["status"] for id in (thinking, writing)] == ["done", "done"]
+    assert sorted(effects(ws)) == ["a", "after", "b", "write"]
+    assert ws.traces.rows("FROM notes WHERE topic = 'outcome_unknown'") == []
+
+
+def test_blue_and_green_swap_under_load_with_no_failed_request_or_task(ws):
+    """The clients follow `/healthz` as a load balancer would, and never retry."""
+    numbers, answered, stop = count(), Counter(), threading.Event()
+
+    def client():
+        while not stop.is_set():
+            n, copy = next(numbers), in_front[0]
+            response = copy.submit(f"pay={n}a nap={n % 3 * 0.2} pay={n}b", wait=n % 2 * 60)
+            assert response.status_code in (200, 202)
+            while (task := in_front[0].task(response.json()["id"]))["status"] == "running":
+                pass
+            assert task["status"] == "done"
+            answered[copy] += 1
+
+    options = ("desk:clerk", "--notice-seconds", 3)
+    with Served(ws, *options) as blue, ThreadPoolExecutor(12) as pool:
+        in_front = [blue]
+        clients = [pool.submit(client) for _ in range(12)]
+        try:
+            with Served(ws, *options) as green:
+                until(lambda: answered[blue] >= 50)
+                slow = blue.submit("hold=slow pay=slow", wait=0).json()["id"]
+                blue.process.terminate()
+                until(lambda: blue.get("/healthz").status_code == 503)
+                in_front[0] = green
+                until(lambda: not is_listening(blue))
+                (ws.path / "slow").touch()
+                assert blue.process.wait(60) == 0
+                until(lambda: answered[green] >= 50)
+                stop.set()
+                for future in clients:
+                    future.result()
+                total, metrics = next(numbers), green.metrics()
+        finally:
+            stop.set()
+    assert status(ws, slow) == "done"
+    assert sorted(effects(ws)) == sorted(["slow", *(f"{n}{c}" for n in range(total) for c in "ab")])
+    assert metrics("agent_tasks_finished_total", status="done") == total + 1
+    assert metrics("agent_tasks_finished_total", status="failed") == 0
+    assert metrics("agentreach_tasks_taken_up_total") == 0
+
+
+def is_listening(copy):
+    try:
+        return bool(copy.get("/healthz"))
+    except httpx2.TransportError:
+        return False
