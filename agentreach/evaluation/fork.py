@@ -92,7 +92,7 @@ class Fork:
             for call in message_of(step).tool_calls if not step.get("copied") else ():
                 run.gateway.skip(call, self.agent.tools_by_name)
             if step["kind"] == "tool_call" and ("whole" in step or step["message_id"] not in shown):
-                conversation.shelf.keep(step.get("whole", step["text"]), step.get("tool"))
+                conversation.shelf.keep(step.get("whole") or step["text"], step.get("tool"))
         return await conversation.hold([message_of(turn) for turn in self._turns], prefix)
 
     def _copy(self, step: Row, transcript: Transcript, vault: Vault) -> StepEvent:

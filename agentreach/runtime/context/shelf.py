@@ -69,7 +69,8 @@ class Shelf:
         """The model is offered the pager. Until something is cut, that would be wasted tokens."""
 
     def contract(self, tool: str | None) -> Contract | None:
-        return self._run.gateway.contract(self._tools[tool]) if tool in self._tools else None
+        declared = self._tools.get(tool or "")
+        return self._run.gateway.contract(declared) if declared else None
 
     def keep(self, text: str, tool: str | None = None, expires: float | None = None) -> None:
         self._kept[result_id(text)] = _Kept(text, tool, expires)

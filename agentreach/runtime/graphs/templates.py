@@ -77,7 +77,7 @@ class Templates(Team):
             thread = dialogue.thread(f"{self.name}:match")
             match = await self._match(dialogue, thread) or {}
             graph = next((g for g in self.graphs if g.name == match.get("template")), None)
-            facts = {"template": graph and graph.name, "confidence": match.get("confidence")}
+            facts: Any = {"template": graph and graph.name, "confidence": match.get("confidence")}
             if graph and match["confidence"] >= self.min_confidence:
                 run.queue_note("matched", note_id=thread, **facts)
                 run.trace(outline_note(graph, run, f"outline:{graph.name}"))

@@ -69,12 +69,12 @@ async def call_function(run: Run, node: FunctionNode, thread: str, read: Read) -
 
 async def ask_model(run: Run, node: ModelNode, thread: str, read: Read, model: Model) -> Outcome:
     prompt = Message("user", run.vault.text(as_words(fill(node.prompt, read))))
-    asked = (run, thread, model, node.instructions, [prompt], "agent")
+    asked = (run, thread, model, node.instructions, [prompt])
     try:
         if node.output_schema is None:
-            value = await ask(*asked)
+            value = await ask(*asked, "agent")
         else:
-            value = await ask_for_json(*asked, node.output_schema)
+            value = await ask_for_json(*asked, "agent", node.output_schema)
     except TaskFailed as failure:
         if failure.code not in BAD_ANSWERS:
             raise
