@@ -94,6 +94,7 @@ def main() -> None:
         "mlflow": mlflow,
         "phoenix": phoenix,
         "times_mlflow_rate": round(api["spans_per_s"] / mlflow["spans_per_s"], 2),
+        "times_less_cpu_than_mlflow": round(mlflow["cpu_ms_per_span"] / api["cpu_ms_per_span"], 2),
         "share_of_phoenix_bytes": round(share, 3),
     }
     print(json.dumps(figures))
