@@ -24,7 +24,8 @@ def context(result: Decision, live: bool) -> Content:
     parts = result.context
     heaviest = max((part.tokens for part in parts), default=0) or 1
     most = None if live else min(MOST_STATIC_CHARACTERS, STATIC_BUDGET // (len(parts) or 1))
-    lines = [_part(result, part, heaviest, most) for part in parts]
+    brief = sum(len(part.content) for part in parts if part.new) <= MOST_OPEN_CHARACTERS
+    lines = [_part(result, part, heaviest, most, brief) for part in parts]
     old = [i for i, part in enumerate(parts) if part.position is not None and not part.new]
     if len(old) > 2 * OLD_IN_VIEW:
         first, last = old[0], old[-OLD_IN_VIEW]
@@ -38,7 +39,7 @@ def context(result: Decision, live: bool) -> Content:
     ]
 
 
-def _part(result: Decision, part: Seen, heaviest: int, most: int | None) -> Markup:
+def _part(result: Decision, part: Seen, heaviest: int, most: int | None, brief: bool) -> Markup:
     """With no `most`, an explorer is there to give an old message's text when it is opened."""
     content = part.content
     summary = tag(
@@ -57,7 +58,7 @@ def _part(result: Decision, part: Seen, heaviest: int, most: int | None) -> Mark
     if most is None and part.position is not None and not part.new:
         place = {"thread": result.entry.step["thread"], "position": part.position}
         return tag("details.step", summary, **asking("message", task=result.trace.id, **place))
-    opened = part.new and 120 < len(content) <= MOST_OPEN_CHARACTERS
+    opened = part.new and brief and len(content) > 60
     return tag(
         "details.step.new" if part.new else "details.step",
         summary,

@@ -55,6 +55,7 @@ def diff(result: Diff) -> Markup:
         [tag("h4", "What was changed"), map(_evidence, result.edits)] if result.edits else None,
         _groups("Where cases first split", result.groups, first_splits=True),
         _groups("Over the whole task", result.habits, first_splits=False),
+        _last_calls(result),
         _volatile(result),
         _flipped(result),
     )
@@ -73,7 +74,7 @@ def _counts(result: Diff) -> Markup:
     return tiles(*((o.capitalize(), f"{counts[o]:,}", m) for o, m in meanings.items() if counts[o]))
 
 
-def _groups(title: str, groups: Sequence[Group], first_splits: bool) -> Content:
+def _groups(title: str, groups: Sequence[Group], first_splits: bool, once: bool = False) -> Content:
     def listing(some: Sequence[Group]) -> Markup:
         header = ["The candidate", "Cases", "Broken", "Fixed", "Change in steps"]
         with_causes = first_splits and len(causes) > 1
@@ -85,7 +86,7 @@ def _groups(title: str, groups: Sequence[Group], first_splits: bool) -> Content:
     shown = most_telling(groups, GROUPS_SHOWN)
     rest = [group for group in groups[:MOST_GROUPS] if not any(group is g for g in shown)]
     more = f"{len(rest):,} more of {len(groups):,} groups"
-    note = "Each case is in one row." if first_splits else "A case can be in several rows."
+    note = "Each case is in one row." if first_splits or once else "A case can be in several rows."
     if first_splits and len(causes) == 1:
         note += f" The cause in all: {min(causes)}."
     return [
@@ -94,6 +95,13 @@ def _groups(title: str, groups: Sequence[Group], first_splits: bool) -> Content:
         listing(shown),
         details(more, listing(rest)) if rest else None,
     ]
+
+
+def _last_calls(result: Diff) -> Content:
+    """Only where conversations part so early that their first splits have little in common."""
+    if 2 * result.contexts_in_common > result.cases_in_common:
+        return None
+    return _groups("By the last tool call", result.last_calls, first_splits=False, once=True)
 
 
 def _group_row(group: Group, with_causes: bool) -> list[Content]:
@@ -181,7 +189,7 @@ def case_title(case: CaseDiff) -> Content:
     split = case.first_split
     return [
         [badge("critical", "bad"), " "] if case.paired.critical else None,
-        tag("b", say.shortened(case.case_id, 32)),
+        tag("b", f"Case {say.shortened(case.case_id, 32)}:"),
         " ",
         [prose(split.what), tag("span.quiet", f" at {_place(split)}")] if split else "no split",
     ]
@@ -231,7 +239,9 @@ def cause(change: Change, explained: Sequence[Evidence] = ()) -> Iterator[Conten
     """Why a decision went another way, with all that differed in the two contexts."""
     yield (tag("p", tag("code", str(argument))) for argument in change.arguments[:6])
     yield tag("p", "Cause: ", tag("b", change.why))
-    yield (_evidence(evidence) for evidence in change.evidence if evidence not in explained)
+    shown = [_evidence(evidence) for evidence in change.evidence if evidence not in explained]
+    yield shown[:1]
+    yield details("What else differed", shown[1:]) if shown[1:] else None
 
 
 def _sides(caption: str, a: Content, b: Content) -> Markup:

@@ -1,8 +1,10 @@
 """The HTML of two tasks side by side, with their first split and its cause marked."""
 
 from agentreach.analysis.diff.cases import NO_SPLIT
+from agentreach.analysis.trace.contrast import Contrast
 from agentreach.analysis.trace.pair import Line, SideBySide
-from agentreach.analysis.trace.task import Trace, only_in
+from agentreach.analysis.trace.task import Trace
+from agentreach.analysis.trace.timeline import Entry
 from agentreach.views import steps
 from agentreach.views.diff import case_title, cause
 from agentreach.views.html import Content, Markup, notice, prose, remark, tag
@@ -23,8 +25,14 @@ def both(result: SideBySide, live: bool) -> Content:
     earlier = [_pair(result, line, live) for line in lines[max(start - most, 0) : start]]
     left_out = len(lines) - len(earlier) - len(lines[start : start + most])
     fold = tag("summary", f"{len(earlier):,} earlier steps")
+    calls = Contrast.of(result.b.timeline, result.a.recorded)
     return [
-        tag("div.sides", _column(result.a, result.b), _column(result.b, result.a)),
+        tag(
+            "div.sides",
+            _column(result.a, calls.lacking, live),
+            _column(result.b, calls.extra, live),
+        ),
+        lone_calls("Left → right", calls.edited, links=live),
         None if result.case.first_split else remark(NO_SPLIT),
         tag("details.fold", fold, earlier) if earlier else None,
         (_pair(result, line, live) for line in lines[start : start + most]),
@@ -32,13 +40,13 @@ def both(result: SideBySide, live: bool) -> Content:
     ]
 
 
-def _column(own: Trace, other: Trace) -> Markup:
+def _column(own: Trace, alone: list[Entry], live: bool) -> Markup:
     return tag(
         "div",
         tag("div", outcome_badge(own.outcome), " ", tag("b", own.task["batch"])),
         tag("div.quiet", " · ".join([f"task {own.id}", *own.figures()])),
         failed_checks(own),
-        lone_calls("Only here", only_in(own.timeline, other.timeline)),
+        lone_calls("Only here", alone, links=live),
     )
 
 

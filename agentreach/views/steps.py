@@ -28,6 +28,12 @@ def asking(action: str, **arguments: Any) -> dict[str, str]:
     return {"data-ask": json.dumps({"action": action, **arguments}, separators=(",", ":"))}
 
 
+def step_request(task_id: str, entry: Entry) -> str:
+    """What opening a step asks for. It also identifies the step's line."""
+    place = {name: entry.step[name] for name in ("thread", "position")}
+    return asking("step", task=task_id, **place)["data-ask"]
+
+
 def one_line(text: str, most: int = PREVIEW) -> str:
     return say.shortened(" ".join(text[: 4 * most].split()), most)
 
@@ -88,5 +94,5 @@ def line(task_id: str, entry: Entry, live: bool, *extra: Content, mark: str = ""
     )
     name = ".".join(filter(None, ("details.step", f"is-{entry.kind}", mark)))
     if live and entry.step:
-        return tag(name, summary, **asking("step", task=task_id, thread=thread, position=position))
+        return tag(name, summary, **{"data-ask": step_request(task_id, entry)})
     return tag(name, summary, tag("div.whole", whole(entry, MOST_STATIC_CHARACTERS)))

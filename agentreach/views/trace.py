@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from agentreach.analysis import wording as say
+from agentreach.analysis.trace.contrast import MOST_NAMED, Contrast, Edit
 from agentreach.analysis.trace.labels import SCORER
 from agentreach.analysis.trace.review import Review
 from agentreach.analysis.trace.search import Found
-from agentreach.analysis.trace.task import MOST_CALLS_NAMED, Contrast, Trace, verdict_of
+from agentreach.analysis.trace.task import Trace, verdict_of
 from agentreach.analysis.trace.timeline import Entry
 from agentreach.tracing.store import Row
 from agentreach.views import steps
@@ -102,7 +103,7 @@ def _scores(result: Trace) -> Markup:
 
 
 def _contrast(result: Trace, contrast: Contrast, live: bool) -> Content:
-    same = " with the same calls" * (not contrast.extra and not contrast.lacking)
+    same = " with the same calls" * (not any(contrast.lines()))
     compare = steps.asking("compare", task=result.id, other=contrast.task_id)
     return [
         tag(
@@ -112,40 +113,49 @@ def _contrast(result: Trace, contrast: Contrast, live: bool) -> Content:
             f" passed this case{same}. ",
             tag("button", "Side by side", **compare) if live else None,
         ),
-        lone_calls("Only this task called", contrast.extra),
-        lone_calls("Only that one called", contrast.lacking),
+        lone_calls("Only this task called", contrast.extra, links=live),
+        lone_calls("There → here", contrast.edited, links=live),
+        lone_calls("Only that one called", contrast.lacking, links=False),
     ]
 
 
-def lone_calls(caption: str, calls: Sequence[Entry]) -> Content:
+def lone_calls(caption: str, calls: Sequence[Entry | Edit], links: bool) -> Content:
+    """With `links`, a click on a call opens its line."""
     if not calls:
         return None
-    named = (tag("div.cut", tag("code", c.title), title=c.title) for c in calls[:MOST_CALLS_NAMED])
-    rest = len(calls) - MOST_CALLS_NAMED
+    named = []
+    for call in calls[:MOST_NAMED]:
+        entry = call.call if isinstance(call, Edit) else call
+        link = {"data-step": steps.step_request(entry.step["task_id"], entry) if links else None}
+        named.append(tag("div.cut", tag("code", call.title, **link), title=call.title))
+    rest = len(calls) - MOST_NAMED
     more = tag("div.quiet", f"and {rest:,} more") if rest > 0 else None
     return tag("div.lone", tag("div.quiet", caption), tag("div", named, more))
 
 
-def timeline(result: Trace, live: bool, middle: bool = False) -> Markup:
-    """A very long one shows its start and its end, or else the `middle` that lies between."""
+def timeline(result: Trace, live: bool, middle: bool = False, words: Sequence[str] = ()) -> Markup:
+    """A very long one shows its start and its end, or else the `middle` that lies between.
+
+    The lines that hold any of the `words` are marked.
+    """
     entries, half = result.timeline, (MOST_LIVE_LINES if live else MOST_STATIC_LINES) // 2
     rows = list(zip(entries, _spans(result), strict=True))
 
     def lines(some: Sequence[tuple[Entry, Markup]]) -> Content:
-        return [_line(result, entry, span, live) for entry, span in some]
+        return [_line(result, entry, span, live, words) for entry, span in some]
 
     if middle or len(rows) <= 2 * half:
         return tag("div.timeline", lines(rows[half:-half] if middle else rows))
-    words = f"{len(rows) - 2 * half:,} more lines"
+    more = f"{len(rows) - 2 * half:,} more lines"
     gap = (
-        tag("details.fold", tag("summary", words), **steps.asking("middle", task=result.id))
+        tag("details.fold", tag("summary", more), **steps.asking("middle", task=result.id))
         if live
-        else remark(prose(f"{words} are in `to_frame()` and in `ws.explore()`."))
+        else remark(prose(f"{more} are in `to_frame()` and in `ws.explore()`."))
     )
     return tag("div.timeline", lines(rows[:half]), gap, lines(rows[-half:]))
 
 
-def _line(result: Trace, entry: Entry, span: Markup, live: bool) -> Markup:
+def _line(result: Trace, entry: Entry, span: Markup, live: bool, words: Sequence[str]) -> Markup:
     tokens = entry.step.get("input_tokens")
     figures = [
         None if entry.duration_ms is None else tag("div", say.duration(entry.duration_ms)),
@@ -153,7 +163,7 @@ def _line(result: Trace, entry: Entry, span: Markup, live: bool) -> Markup:
     ]
     failure = result.failure
     blamed = failure and entry.kind == "tool" and entry.step["position"] == failure.position
-    mark = "blamed" if entry.went_wrong and blamed else ""
+    mark = "blamed" if entry.went_wrong and blamed else "found" * any(map(entry.holds, words))
     return steps.line(result.id, entry, live, tag("span.quiet.n", figures), span, mark=mark)
 
 

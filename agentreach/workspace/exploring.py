@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack, cast
 
+from agentreach.protocol.errors import BadInput
 from agentreach.workspace.reporting import Reporting
 
 if TYPE_CHECKING:
@@ -105,6 +106,8 @@ class Exploring(Reporting):
         # A mistake must show before the replay has spent anything.
         baseline, found = self.pins.resolve(baseline), ws.cases(cases)
         self.traces.require_batch(baseline)
+        if batch == baseline:
+            raise BadInput(f"the batch {batch!r} would be compared with itself; name another")
         source = check_notebook(self.path, notebook)
         runnable = ws.load_agent(agent)
         batch = batch or f"{now:%Y-%m-%d-%H%M%S}-{secrets.token_hex(2)}"

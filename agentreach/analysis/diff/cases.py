@@ -36,6 +36,8 @@ class CaseDiff(Result):
     tools_b: list[str]
     contexts_in_common: int
     changed_decisions: int
+    last_call: str | None
+    """How the two tasks' last tool calls differ, if they do."""
     checks: list[tuple[str, str, str]] = field(default_factory=list)
     """The checks that did not pass, each as its side, its scorer and its evidence."""
 
@@ -128,7 +130,17 @@ class CaseComparer:
             [call.name for step in run_b.decisions for call in step.calls],
             common,
             len(others),
+            self._last_call(run_a, run_b),
         )
+
+    def _last_call(self, *runs: Run) -> str | None:
+        steps = (next((s for s in reversed(run.decisions) if s.calls_json), None) for run in runs)
+        a, b = (next(reversed(step.calls), None) if step else None for step in steps)
+        if a and b and a.name == b.name:
+            same = self._rules.mask(a.args, a.name) == self._rules.mask(b.args, b.name)
+            return None if same else f"ends on {say.named(b.name)} with other arguments"
+        was, now = (say.named(call.name) if call else "no call" for call in (a, b))
+        return f"ends on {now} instead of {was}" if a or b else None
 
     def _change(self, pair: Pair, runs: dict[str, Run], tasks: tuple[TaskRow, TaskRow]) -> Change:
         a, b, comparable = pair

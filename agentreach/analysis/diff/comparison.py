@@ -9,7 +9,13 @@ from agentreach.analysis import wording as say
 from agentreach.analysis.diff.cases import CaseComparer, CaseDiff
 from agentreach.analysis.diff.changes import CAUSES, Cause
 from agentreach.analysis.diff.evidence import Comparer, Evidence
-from agentreach.analysis.diff.groups import Group, by_first_split, by_habit, most_telling
+from agentreach.analysis.diff.groups import (
+    Group,
+    by_first_split,
+    by_habit,
+    by_last_call,
+    most_telling,
+)
 from agentreach.analysis.diff.steps import read_cases
 from agentreach.analysis.diff.volatile import VolatileField, proposed_settings
 from agentreach.analysis.fields import Rules
@@ -101,6 +107,11 @@ class Diff(Result):
         return by_habit(self.cases)
 
     @cached_property
+    def last_calls(self) -> list[Group]:
+        """The cases by their last tool call, which tells more where conversations part early."""
+        return by_last_call(self.cases)
+
+    @cached_property
     def causes(self) -> dict[Cause, int]:
         """How many decisions went another way for each cause, knock-ons included."""
         found = Counter(change.cause for case in self.cases for change in case.changes)
@@ -179,6 +190,7 @@ class Diff(Result):
             "causes": self.causes,
             "groups": [group.to_json() for group in self.groups],
             "habits": [group.to_json() for group in self.habits],
+            "last_calls": [group.to_json() for group in self.last_calls],
             "edits": [edit.to_json() for edit in self.edits],
             "volatile_fields": [asdict(field) for field in self.volatile_fields],
             "proposed_rules": self.proposed_rules,

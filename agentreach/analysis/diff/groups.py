@@ -86,6 +86,14 @@ def by_first_split(cases: Sequence[CaseDiff]) -> list[Group]:
     return _ranked([Group(what, group) for what, group in members.items()])
 
 
+def by_last_call(cases: Sequence[CaseDiff]) -> list[Group]:
+    members = defaultdict(list)
+    for case in cases:
+        if case.last_call:
+            members[case.last_call].append(case)
+    return _ranked([Group(what, group) for what, group in members.items()])
+
+
 def by_habit(cases: Sequence[CaseDiff]) -> list[Group]:
     """A case is in several of these. Tools that change in the very same cases share a group."""
     members = defaultdict(list)

@@ -39,24 +39,11 @@ class Filters(TypedDict, total=False):
     order: str | None
 
 
-def _holds(*columns: str) -> str:
-    return " OR ".join(
-        f"contains(lower({column}), lower(${name}))"
-        for column in columns
-        for name in ("text", "pseudonym")
-    )
-
-
 _IN_BATCH = "($batch IS NULL OR batch = $batch)"
 _CONDITIONS = {
     "outcome": f"{OUTCOME} = $outcome",
     "tag": "list_contains(tags, $tag)",
     "tool": f"task_id IN (SELECT task_id FROM tool_calls WHERE {_IN_BATCH} AND tool = $tool)",
-    "text": f"""({_holds("task_id", "case_id", "user_id", "error_code", "request")} OR task_id IN (
-        SELECT task_id FROM steps WHERE {_IN_BATCH} AND ({_holds("text", "tool", "args", "error")})
-        UNION ALL
-        SELECT task_id FROM scores WHERE {_IN_BATCH} AND ({_holds("scorer", "detail")})
-    ))""",
 }
 _COLUMNS = f"""
     task_id, batch, case_id, {OUTCOME} AS outcome, left(request, 300) AS request, started_at,
@@ -76,6 +63,8 @@ class Found(Result):
     total: int
     ids: list[str]
     """The first `MOST_PAGED` of them."""
+    words: list[str]
+    """The text that was searched for, in each form that a trace may hold."""
 
     def page(self, number: int = 0) -> list[Row]:
         ids = self.ids[number * PAGE : (number + 1) * PAGE]
@@ -116,19 +105,40 @@ def search(
     order = given.pop("order", "failed first")
     _require("order", order, [*ORDERS])
     _require("outcome", given.get("outcome", OUTCOMES[0]), [*OUTCOMES])
+    text = given.pop("text", "")
     for name in given:
-        _require("filter", name, [*_CONDITIONS, "order"])
-    condition = " AND ".join([_IN_BATCH, *(_CONDITIONS[name] for name in given)])
-    source = f"FROM tasks WHERE {condition} ORDER BY {ORDERS[order]}, case_id, task_id"
-    if "text" in given:
-        given["pseudonym"] = redact(given["text"])
-    given["batch"] = batch
+        _require("filter", name, [*_CONDITIONS, "text", "order"])
+    conditions = [_IN_BATCH, *(_CONDITIONS[name] for name in given)]
+    # Many tools return JSON in which all but ASCII is escaped.
+    words = list(dict.fromkeys([text, redact(text), json.dumps(text)[1:-1]])) if text else []
+    conditions += [_holding(len(words))] if words else []
+    source = (
+        f"FROM tasks WHERE {' AND '.join(conditions)} ORDER BY {ORDERS[order]}, case_id, task_id"
+    )
+    given |= {"batch": batch} | {f"words{number}": form for number, form in enumerate(words)}
     with store.connect() as db:
         if batch is not None:
             store.require_batch(batch)
         query = f"SELECT task_id, count(*) OVER () {source} LIMIT {MOST_PAGED}"
         found = db.execute(query, given).fetchall()
-    return Found(store, source, given, found[0][1] if found else 0, [id for id, _ in found])
+    return Found(store, source, given, found[0][1] if found else 0, [id for id, _ in found], words)
+
+
+def _holding(forms: int) -> str:
+    """The condition that a task holds one of `$words0`, `$words1` and so on."""
+
+    def within(*columns: str) -> str:
+        return " OR ".join(
+            f"contains(lower({column}), lower($words{number}))"
+            for column in columns
+            for number in range(forms)
+        )
+
+    return f"""({within("task_id", "case_id", "user_id", "error_code", "request")} OR task_id IN (
+        SELECT task_id FROM steps WHERE {_IN_BATCH} AND ({within("text", "tool", "args", "error")})
+        UNION ALL
+        SELECT task_id FROM scores WHERE {_IN_BATCH} AND ({within("scorer", "detail")})
+    ))"""
 
 
 def _require(what: str, value: str, known: list[str]) -> None:

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from agentreach.analysis import wording as say
 from agentreach.analysis.failures import Failure, explain_failures
 from agentreach.analysis.result import Result
 from agentreach.analysis.tasks import read_rows
+from agentreach.analysis.trace.contrast import Contrast
 from agentreach.analysis.trace.decision import Decision
 from agentreach.analysis.trace.timeline import Entry, place_name, timeline
-from agentreach.protocol.canonical import canonical_json
 from agentreach.protocol.errors import BadInput
 from agentreach.tracing.reading import TaskTrace, read_task
 from agentreach.tracing.store import Row, TraceStore
@@ -21,7 +21,6 @@ OUTCOME = """CASE
     WHEN status = 'failed' OR NOT passed THEN 'failed'
     WHEN passed THEN 'passed' ELSE 'unscored' END"""
 """One word for how a row of `tasks` turned out."""
-MOST_CALLS_NAMED = 4
 
 # Benchmarks number their cases alike, so a case id alone does not make two tasks the same case.
 _PASSING_PEER = """
@@ -32,15 +31,6 @@ _PASSING_PEER = """
 _SCORES = """
     SELECT round, scorer, passed, value, detail FROM scores
     WHERE task_id = ? AND load BETWEEN ? AND ? ORDER BY round DESC, passed NULLS FIRST, scorer"""
-
-
-class Contrast(NamedTuple):
-    """How a failed task's calls differ from those of a task that passed the same case."""
-
-    task_id: str
-    batch: str
-    extra: list[Entry]
-    lacking: list[Entry]
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,10 +67,8 @@ class Trace(Result):
 
     @cached_property
     def contrast(self) -> Contrast | None:
-        if not (peer := self.passing_peer):
-            return None
-        own, other = self.timeline, timeline(peer)
-        return Contrast(peer.id, peer.task["batch"], only_in(own, other), only_in(other, own))
+        """How a failed task's calls differ from those of one that passed the same case."""
+        return Contrast.of(self.timeline, self.passing_peer) if self.passing_peer else None
 
     def entry(self, position: int, thread: str = "") -> Entry:
         for entry in self.timeline:
@@ -130,15 +118,11 @@ class Trace(Result):
         return [entry.record() for entry in self.timeline]
 
     def to_json(self) -> dict[str, Any]:
-        contrast = self.contrast and self.contrast._asdict() | {
-            side: [{"tool": e.step.get("tool"), "args": e.step["args"]} for e in entries]
-            for side, entries in zip(("extra", "lacking"), self.contrast[2:], strict=True)
-        }
         return {name: value for name, value in self.task.items() if "_load" not in name} | {
             "outcome": self.outcome,
             "failure": self.failure and self.failure._asdict(),
             "scores": self.scores,
-            "contrast": contrast,
+            "contrast": self.contrast and self.contrast.to_json(),
             "timeline": self._records(),
         }
 
@@ -160,24 +144,11 @@ class Trace(Result):
             yield f"  {verdict_of(check):8}{check['scorer']}{detail}"
         if contrast := self.contrast:
             yield f"Task {contrast.task_id} of {contrast.batch} passed this case."
-            for where, entries in (("here", contrast.extra), ("there", contrast.lacking)):
-                yield from (f"  only {where}: {e.title}" for e in entries[:MOST_CALLS_NAMED])
+            yield from (f"  {line}" for line in contrast.lines())
 
 
 def verdict_of(score: Row) -> str:
     return {True: "passed", False: "failed", None: "unknown"}[score["passed"]]
-
-
-def only_in(own: list[Entry], other: list[Entry]) -> list[Entry]:
-    """The tool calls that `other` never makes: writes first, then the latest, which tend to act."""
-
-    def by_call(entries: list[Entry]) -> dict[str, Entry]:
-        calls = (entry for entry in reversed(entries) if "args" in entry.step)
-        return {canonical_json([e.step.get("tool"), e.step["args"]]): e for e in calls}
-
-    theirs = by_call(other)
-    alone = [entry for call, entry in by_call(own).items() if call not in theirs]
-    return sorted(alone, key=lambda entry: entry.step.get("effect") != "write")
 
 
 def read_trace(store: TraceStore, task_id: str) -> Trace:

@@ -1,5 +1,6 @@
 """All that happened in a task, in order: its steps, retries, waits and changes of state."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -53,6 +54,10 @@ class Entry:
     def went_wrong(self) -> bool:
         return self.step.get("status", "ok") != "ok" or "error" in self.step
 
+    def holds(self, words: str) -> bool:
+        parts = (self.title, self.text, self.step.get("args", ""), self.step.get("error", ""))
+        return any(words.lower() in str(part).lower() for part in parts)
+
     def record(self) -> Row:
         return {
             "thread": self.step.get("thread"),
@@ -102,7 +107,8 @@ def _of_step(step: Row, number: int | None) -> Entry:
     if step["kind"] == "tool_call":
         title = written(ToolCall(step.get("tool", ""), step["args"]))
     else:
-        names = [call["name"] for call in step.get("tool_calls", ())]
+        counts = Counter(call["name"] for call in step.get("tool_calls", ()))
+        names = [f"{name} ×{count}" if count > 1 else name for name, count in counts.items()]
         title = f"calls {', '.join(names)}" if names else step.get("tool", "")
     return Entry(kind, title, step["text"], step.get("time"), step.get("latency_ms"), step, number)
 

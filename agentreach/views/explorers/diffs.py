@@ -1,6 +1,7 @@
 """The diff explorer: from the verdict to a group of changes, to a case, to its two tasks."""
 
 from collections.abc import Callable, Iterator
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import traitlets
@@ -14,7 +15,7 @@ from agentreach.analysis.trace.search import PAGE
 from agentreach.analysis.verdict import Verdict
 from agentreach.views.diff import MOST_GROUPS, case_title, outcome_of
 from agentreach.views.explorers.widget import Actions, Explorer, item, pager
-from agentreach.views.html import Content, Markup, badge, prose, remark, tag
+from agentreach.views.html import Content, Markup, badge, details, prose, remark, tag
 from agentreach.views.side_by_side import both
 from agentreach.views.steps import asking, one_line
 from agentreach.views.summary import stand_in
@@ -22,6 +23,8 @@ from agentreach.views.verdict import banner
 
 if TYPE_CHECKING:
     import pandas as pd
+
+GROUPS_IN_VIEW = 3
 
 
 class DiffExplorer(Explorer):
@@ -87,10 +90,17 @@ class DiffExplorer(Explorer):
         self._draw_list()
 
     def _group_items(self) -> Iterator[Content]:
-        heading = ""
-        for number, (title, group) in enumerate(self._all):
-            yield None if title == heading else tag("div.heading", heading := title)
-            yield item(group is self.group, asking("group", number=number), _counted(group))
+        """The first few of each section, so that all the sections are within reach."""
+        for title, section in groupby(enumerate(self._all), lambda entry: entry[1][0]):
+            groups = [(number, group) for number, (_, group) in section]
+            items = [
+                item(g is self.group, asking("group", number=n), _counted(g)) for n, g in groups
+            ]
+            yield tag("div.heading", title)
+            yield items[:GROUPS_IN_VIEW]
+            if rest := items[GROUPS_IN_VIEW:]:
+                chosen = any(group is self.group for _, group in groups[GROUPS_IN_VIEW:])
+                yield details(f"{len(rest):,} more", rest, open=chosen)
 
     def _draw_list(self) -> None:
         cases = self.group.cases if self.group else []
@@ -115,6 +125,7 @@ def _sections(diff: Diff) -> Iterator[tuple[str, list[Group]]]:
     flips = [Group(name, outcomes.pop(name)) for name in ("broken", "fixed") if name in outcomes]
     yield "Flipped", flips
     yield "Where cases first split", diff.groups[:MOST_GROUPS]
+    yield "By the last tool call", diff.last_calls[:MOST_GROUPS]
     yield "Over the whole task", diff.habits[:MOST_GROUPS]
     yield "Not flipped", [Group(name, cases) for name, cases in outcomes.items()]
 

@@ -46,8 +46,7 @@ class TraceExplorer(Explorer):
         self._rows: list[Row] = []
         self._nothing = NO_MATCH if choices["batch"] else NO_BATCHES
         self._show("head", _filter_form(choices, batch, filters))
-        self._find(batch, filters)
-        self.task_id = task or self.task_id
+        self._find(batch, filters, task)
 
     @property
     def selected(self) -> Trace | None:
@@ -59,12 +58,11 @@ class TraceExplorer(Explorer):
     def _still(self) -> Found:
         return self.tasks
 
-    def _find(self, batch: str | None, filters: Filters) -> None:
+    def _find(self, batch: str | None, filters: Filters, task: str | None = None) -> None:
         self.tasks = self._actions.search(batch, **filters)
         self._page, self._rows = 0, self.tasks.page()
-        if self.task_id not in (ids := [row["task_id"] for row in self._rows]):
-            self.task_id = next(iter(ids), None)
-        self._draw_list()
+        ids = [row["task_id"] for row in self._rows]
+        self._on_select(task or (self.task_id if self.task_id in ids else next(iter(ids), None)))
 
     def _draw_list(self) -> None:
         if not self._rows:
@@ -83,7 +81,7 @@ class TraceExplorer(Explorer):
     @traitlets.observe("task_id")
     def _draw(self, _: object = None) -> None:
         self.decision = None
-        self._show("main", _page(self.selected) if self.selected else None)
+        self._show("main", _page(self.selected, self.tasks.words) if self.selected else None)
         self._draw_list()
 
     def _on_filter(self, batch: str = "", **filters: str) -> None:
@@ -93,14 +91,14 @@ class TraceExplorer(Explorer):
         self._page, self._rows = number, self.tasks.page(number)
         self._draw_list()
 
-    def _on_select(self, task: str) -> None:
+    def _on_select(self, task: str | None) -> None:
         unchanged = task == self.task_id
         self.task_id = task
         if unchanged:
             self._draw()
 
     def _on_middle(self, task: str) -> Content:
-        return view.timeline(self._trace(task), live=True, middle=True)
+        return view.timeline(self._trace(task), live=True, middle=True, words=self.tasks.words)
 
     def _on_compare(self, task: str, other: str) -> None:
         pair = self._actions.diff_tasks(other, task)
@@ -167,13 +165,13 @@ def _item(row: Row, selected: bool) -> Markup:
     return item(
         selected,
         asking("select", task=row["task_id"]),
-        tag("div.cut", view.outcome_badge(row["outcome"]), " ", tag("b", row["case_id"])),
+        tag("div.cut", view.outcome_badge(row["outcome"]), " ", tag("b", "Case ", row["case_id"])),
         tag("div.cut", one_line(row["request"] or "", 100)),
         tag("div.quiet.cut", " · ".join(facts)),
     )
 
 
-def _page(trace: Trace) -> Content:
+def _page(trace: Trace, words: list[str]) -> Content:
     parent = trace.task["parent_task_id"]
     compare = asking("compare", task=trace.id, other=parent)
     return [
@@ -199,7 +197,7 @@ def _page(trace: Trace) -> Content:
             tag("button", "Compare with its source", **compare) if parent else None,
         ),
         tag("div.quiet", "Open a step to see it whole, what the model saw, or to fork from it."),
-        view.timeline(trace, live=True),
+        view.timeline(trace, live=True, words=words),
         stand_in(bool(trace.task["attributes"].get("synthetic"))),
     ]
 

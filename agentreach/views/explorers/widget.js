@@ -2,6 +2,12 @@
 const PANES = ["head", "groups", "list", "main"];
 const TYPING_MS = 350;
 
+function reveal(line) {
+  for (let box = line; box; box = box.parentElement.closest("details")) box.open = true;
+  const pane = line?.closest(".pane");
+  pane?.scrollBy(0, line.getBoundingClientRect().top - pane.getBoundingClientRect().top - 120);
+}
+
 function render({ model, el }) {
   const root = document.createElement("div");
   root.className = `ar explorer ${model.get("_look")} tex2jax_ignore mathjax_ignore`;
@@ -60,6 +66,8 @@ function render({ model, el }) {
   root.addEventListener("click", ({ target }) => {
     const button = target.closest("button[data-ask]");
     if (button) ask(button);
+    const step = target.dataset.step;
+    if (step) reveal([...root.querySelectorAll("details")].find((d) => d.dataset.ask === step));
     if (message.contains(target) && getSelection().isCollapsed) message.replaceChildren();
   });
   const fill = ({ target }) => {
