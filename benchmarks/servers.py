@@ -156,6 +156,9 @@ class Temporal(Server):
 
     def command(self) -> list[Any]:
         place = ["--ip", "127.0.0.1", "--port", self.port]
+        # Priority orders each partition of a queue, so the order is strict only with one.
+        for side in ("Read", "Write"):
+            place += ["--dynamic-config-value", f"matching.numTaskqueue{side}Partitions=1"]
         return [program("temporal"), "server", "start-dev", "--headless", *place]
 
     def ask(self, *words: str) -> str:

@@ -17,6 +17,7 @@ from agentreach.state.store import TaskRecord
 from agentreach.tracing.store import TraceStore
 from agentreach.upkeep.outcome import Outcome, count
 from agentreach.workers.forwarding import BOX, is_collector
+from agentreach.workers.readiness import queue_of
 
 Status = Literal["ok", "warning", "failed"]
 Findings = Iterator[tuple[Status, str]]
@@ -124,9 +125,9 @@ class Doctor:
 
     def _tasks(self) -> Findings:
         waiting = self.open_engine().store.find("waiting")
-        queued = sum("place" in record.context for record in self._unheld)
+        queued = sum(bool(queue_of(record)) for record in self._unheld)
         yield "ok", f"{len(waiting):,} waiting, {queued:,} queued for workers"
-        if left := [record.id for record in self._unheld if "place" not in record.context]:
+        if left := [record.id for record in self._unheld if not queue_of(record)]:
             yield "warning", f"{len(left):,} interrupted: `agentreach tasks resume {left[0]}`"
         for record in waiting:
             if any(need["kind"] == "unknown_outcome" for need in record.data["waiting_for"]):
@@ -138,7 +139,7 @@ class Doctor:
 
     def _workers(self) -> Findings:
         engine = self.open_engine()
-        wanted = {r.context["place"]["queue"] for r in self._unheld if "place" in r.context}
+        wanted = set(filter(None, map(queue_of, self._unheld)))
         if not (wanted or os.environ.get("TEMPORAL_ADDRESS")):
             return
         from agentreach.workers.queue import Queues

@@ -7,6 +7,7 @@ from pathlib import Path
 from agentreach.privacy.redactor import KEY_VARIABLE
 from agentreach.protocol.canonical import dump_json
 from agentreach.protocol.errors import BadInput
+from agentreach.protocol.events import TaskStatus
 from agentreach.state import shared_key
 from agentreach.state.journal import RESTORED, WRITE_PREFIX
 from agentreach.state.store import FINISHED, StateStore, TaskRecord
@@ -112,7 +113,7 @@ def _reserve_later_ids(store: StateStore, traces: TraceStore, since: float) -> l
     reserved = []
     for row in traces.rows(_LATER_WRITERS, [since - CLOCK_MARGIN_SECONDS]):
         context = {"agent": row["agent"], "batch": row["batch"], "user_key": row["user_id"]}
-        status = row["status"] if row["status"] in FINISHED else "failed"
+        status: TaskStatus = row["status"] if row["status"] in FINISHED else "failed"
         husk = context | {"named": True, "expired": True}
         if store.create(TaskRecord(row["task_id"], husk, status, status, updated_at=since)):
             reserved.append(row["task_id"])

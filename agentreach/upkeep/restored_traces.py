@@ -1,5 +1,6 @@
 """Merge a backup's traces into a workspace's, and make each agree with its restored state."""
 
+import json
 import secrets
 import shutil
 import tempfile
@@ -25,7 +26,8 @@ _LOAD_COLUMNS = ("load", "first_load", "last_load")
 _AHEAD = """
 CREATE TEMP TABLE ahead AS
 SELECT * FROM (SELECT unnest(from_json(?, '[{
-    "task_id": "VARCHAR", "first_number": "BIGINT", "running": "BOOLEAN", "saved": "VARCHAR[]"
+    "task_id": "VARCHAR", "first_number": "BIGINT", "running": "BOOLEAN",
+    "saved_at": "DOUBLE", "saved": "VARCHAR[]"
 }]'), max_depth := 2)) AS state
 WHERE running OR EXISTS (
     FROM transitions WHERE task_id = state.task_id AND number >= state.first_number
@@ -52,8 +54,10 @@ FROM later WHERE kind != 'message' GROUP BY task_id"""
 _CUT = f"""
 DELETE FROM steps WHERE rowid IN (SELECT row FROM later);
 DELETE FROM transitions USING ahead
-WHERE transitions.task_id = ahead.task_id AND number >= first_number
-    AND NOT (running AND status = 'running' AND number < first_number + {TRANSITIONS_A_RUN})"""
+WHERE transitions.task_id = ahead.task_id AND (
+    number >= first_number + {TRANSITIONS_A_RUN} * running::INTEGER
+    OR (running AND (epoch(time) > saved_at OR status != 'running' AND number >= first_number))
+)"""
 
 
 def merge(traces: TraceStore, saved: Path) -> int:
@@ -75,7 +79,8 @@ def merge(traces: TraceStore, saved: Path) -> int:
 def _copy_missing(db: Connection) -> int:
     db.execute(
         """BEGIN;
-        CREATE TEMP TABLE missing AS SELECT task_id FROM saved.tasks EXCEPT SELECT task_id FROM tasks;
+        CREATE TEMP TABLE missing AS
+            SELECT task_id FROM saved.tasks EXCEPT SELECT task_id FROM tasks;
         CREATE TEMP TABLE partly AS SELECT task_id FROM unstarted SEMI JOIN missing USING (task_id);
         DELETE FROM unstarted WHERE task_id IN (FROM partly)"""
     )
@@ -122,11 +127,14 @@ def cut_back(traces: TraceStore, restored: Iterable[Saved], backup_time: float) 
 
 
 def _state(record: TaskRecord, entries: dict[str, str]) -> dict[str, Any]:
+    steps = {key: text for key, text in entries.items() if key.startswith("step:")}
+    times = [json.loads(text)["time"] for text in steps.values() if record.status == "running"]
     return {
         "task_id": record.id,
         "first_number": record.fence * TRANSITIONS_A_RUN,
         "running": record.status == "running",
-        "saved": [key.removeprefix("step:") for key in entries if key.startswith("step:")],
+        "saved_at": max([record.updated_at, *times]),
+        "saved": [key.removeprefix("step:") for key in steps],
     }
 
 

@@ -13,7 +13,7 @@ from agentreach.protocol.events import EVENT_VERSION
 from agentreach.state.store import StateStore
 from agentreach.tracing import access
 from agentreach.tracing.store import TraceStore
-from agentreach.workers.forwarding import BOX, COLLECTOR, become_collector, is_collector
+from agentreach.workers.forwarding import BOX, COLLECTOR, become_collector
 
 LETTERS_AT_A_TIME = 5000
 
@@ -37,7 +37,7 @@ class CollectedTraces(TraceStore):
     def _catch_up(self) -> None:
         # The file comes first, so that reading a workspace with no workers needs no state store.
         has_workers = (self._private / COLLECTOR).exists() and access.can_write(self.path)
-        if has_workers and is_collector(self._store(), self._private):
+        if has_workers and become_collector(self._store(), self._private):
             self._take()
 
     def collect(self, *, take_over: bool = False) -> int:

@@ -35,7 +35,7 @@ def is_collector(store: StateStore, private: Path) -> bool:
 def become_collector(store: StateStore, private: Path, *, take_over: bool = False) -> bool:
     """The first to ask is the one, since two would each get a part of a task's trace."""
     if take_over or store.setting(COLLECTOR) is None:
-        name = secrets.token_hex(8)
-        if store.agree(COLLECTOR, name, overrule=take_over) == name:
-            write_text(private / COLLECTOR, name)
+        if not (mark := private / COLLECTOR).exists():
+            write_text(mark, secrets.token_hex(8))
+        store.agree(COLLECTOR, mark.read_text(encoding="utf-8"), overrule=take_over)
     return is_collector(store, private)

@@ -54,6 +54,8 @@ class Queues:
         # Part of every name, so that a worker on another store never takes these ids.
         self._store_id = store.setting("id") or store.agree("id", secrets.token_hex(4))
         self.lease_seconds = lease_seconds
+        self.sweep_queue = f"agentreach-{self._store_id}.sweep"
+        """Its own, so that it needs none of the slots that tasks fill."""
         self._client: Client | None = None
 
     def name(self, queue: str) -> str:
@@ -86,15 +88,10 @@ class Queues:
         with _reaching():
             await handle.result()
 
-    async def keep_sweeping(self, queue: str) -> None:
-        """One sweep serves all workers of a queue."""
-        await self._start(
-            workflows.Sweep.run,
-            self.lease_seconds / 3,
-            id=f"sweep-{self.name(queue)}",
-            task_queue=self.name(queue),
-            priority=Priority(priority_key=1),
-        )
+    async def keep_sweeping(self) -> None:
+        """One sweep serves all workers of a store."""
+        name = self.sweep_queue
+        await self._start(workflows.Sweep.run, self.lease_seconds, id=name, task_queue=name)
 
     async def _start(self, *arguments: Any, **options: Any) -> WorkflowHandle[Any, Any]:
         client = await self.client()
@@ -102,6 +99,7 @@ class Queues:
             return await client.start_workflow(
                 *arguments,
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+                task_timeout=min(REPLY_TIME, timedelta(seconds=self.lease_seconds)),
                 rpc_timeout=REPLY_TIME,
                 **options,
             )

@@ -90,14 +90,14 @@ class SpreadBatch(Batch):
     ) -> int:
         self._drop_untraced([id for id, _, _ in todo])
         size, ran = self._how.shard_size, 0
-        usd_a_task = cap and todo and max(0.0, cap.most_usd - cap.spent_usd) / len(todo)
+        usd_a_task = max(0.0, cap.most_usd - cap.spent_usd) / len(todo) if cap and todo else 0.0
 
         async def run_part(part: Todo) -> None:
             nonlocal ran
             if self._gave_up:
                 return
             ids = [id for id, _, _ in part]
-            most_usd = cap and _spent(self._engine.store, ids) + (usd_a_task or 0.0) * len(part)
+            most_usd = _spent(self._engine.store, ids) + usd_a_task * len(part) if cap else None
             report = await self._have_run(self._shard(part, attributes, most_usd))
             ran += report["ran"]
             failures = report["failures_in_a_row"]

@@ -7,23 +7,19 @@ import asyncio
 import random
 import time
 from dataclasses import asdict
-from typing import Any
 
 from agentreach.protocol.errors import AgentreachError, TaskBusy
 from agentreach.runtime.assignment import Assignment
 from agentreach.runtime.engine import Engine, is_resumable
 from agentreach.runtime.logs import logger
+from agentreach.runtime.operations import Tasks
 from agentreach.runtime.run import Run, Runnable
 from agentreach.runtime.task import Task
-from agentreach.state.expiry import expire
-from agentreach.state.journal import Journal
 from agentreach.state.store import TaskRecord
-from agentreach.tools.approvals import VERDICT
-from agentreach.tools.intents import intents_of
 from agentreach.workers.queue import Place, Queues
+from agentreach.workers.readiness import is_answered, queue_of
 
 SENT_IN_A_SWEEP = 200
-EXPIRED_IN_A_SWEEP = 2000
 
 
 async def submit(
@@ -65,7 +61,9 @@ async def wake(queues: Queues, record: TaskRecord) -> None:
 async def wait(engine: Engine, task_id: str, timeout: float | None) -> Task:
     """Until the task has ended, or waits for something that has not come."""
     started = time.monotonic()
-    while _can_go_on(engine, record := engine.record(task_id)):
+    while (record := engine.record(task_id)).status == "running" or is_answered(
+        engine.store, record
+    ):
         waited = time.monotonic() - started
         if timeout is not None and waited >= timeout:
             raise TaskBusy(
@@ -83,27 +81,12 @@ async def sweep(engine: Engine, queues: Queues) -> None:
 
 
 def _left_behind(engine: Engine) -> list[TaskRecord]:
+    Tasks(engine).sweep()
     store = engine.store
-    expire(store, engine.settings, store.now(), EXPIRED_IN_A_SWEEP)
-    answered = [r for r in store.find("waiting") if "place" in r.context and _can_go_on(engine, r)]
-    running = [record for record in store.find("running") if "place" in record.context]
+    answered = [
+        task for task in store.find("waiting") if queue_of(task) and is_answered(store, task)
+    ]
+    running = [task for task in store.find("running") if queue_of(task)]
     # A long backlog is nearly all in Temporal already, so a part of it is enough each time.
     some = random.sample(running, min(len(running), SENT_IN_A_SWEEP))
-    return answered + [record for record in some if not engine.is_held(record)]
-
-
-def _can_go_on(engine: Engine, record: TaskRecord) -> bool:
-    if record.status != "waiting":
-        return record.status == "running"
-    if record.due_at is not None and record.due_at <= time.time():
-        return True
-    return any(_is_met(engine, record.id, need) for need in record.data["waiting_for"])
-
-
-def _is_met(engine: Engine, task_id: str, need: dict[str, Any]) -> bool:
-    if need["kind"] == "approval":
-        return engine.store.entry(task_id, VERDICT + need["id"]) is not None
-    if need["kind"] == "unknown_outcome":
-        intents = intents_of(Journal(engine.store, task_id))
-        return all(intent.outcome for intent in intents if intent.step == need["step"])
-    return False
+    return answered + [task for task in some if not engine.is_held(task)]

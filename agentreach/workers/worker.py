@@ -4,7 +4,7 @@ import asyncio
 import signal
 import threading
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -19,9 +19,9 @@ from agentreach.process.threads import wake
 from agentreach.protocol.errors import AgentreachError, BadInput, StoreError, TaskBusy
 from agentreach.runtime.engine import Engine, is_resumable
 from agentreach.runtime.logs import logger
-from agentreach.state.store import TaskRecord
 from agentreach.workers import tasks, workflows
 from agentreach.workers.queue import Place, Queues
+from agentreach.workers.readiness import count_recovery
 
 
 @dataclass
@@ -39,28 +39,39 @@ class Worker:
         """On SIGTERM or Ctrl-C, tasks get `drain_seconds` to stop before others take them over."""
         if concurrency < 1 or not drain_seconds >= 0:
             raise BadInput("a worker needs a concurrency above 0 and a drain time of 0 or more")
-        worker = TemporalWorker(
+        queues = self.queues
+        working = await self._listener(
+            queues.name(Place(queue).queue),
+            workflows=[workflows.Work],
+            activities=[self._task, self._shard],
+            max_concurrent_activities=concurrency,
+            graceful_shutdown_timeout=timedelta(seconds=drain_seconds),
+        )
+        sweeping = await self._listener(
+            queues.sweep_queue, workflows=[workflows.Sweep], activities=[self._sweep]
+        )
+        with _stopping() as stop:
+            async with sweeping, working:
+                while not stop.is_set():
+                    # Again and again, since a Temporal that has lost its data has lost the sweep.
+                    with suppress(StoreError):
+                        await queues.keep_sweeping()
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(stop.wait(), queues.lease_seconds)
+        return dict(self._taken)
+
+    async def _listener(self, name: str, **options: Any) -> TemporalWorker:
+        return TemporalWorker(
             await self.queues.client(),
-            task_queue=self.queues.name(Place(queue).queue),
-            workflows=[workflows.Work, workflows.Sweep],
-            activities=[self._task, self._shard, self._sweep],
+            task_queue=name,
             workflow_runner=UnsandboxedWorkflowRunner(),
             # A cached workflow would wait for its dead worker, and these are quick to replay.
             max_cached_workflows=0,
             # Taking an activity straight from its workflow would jump the queue.
             disable_eager_activity_execution=True,
-            max_concurrent_activities=concurrency,
             max_heartbeat_throttle_interval=timedelta(seconds=self.queues.lease_seconds / 3),
-            graceful_shutdown_timeout=timedelta(seconds=drain_seconds),
+            **options,
         )
-        await self.queues.keep_sweeping(queue)
-        with _stopping() as stop:
-            async with worker:
-                while not await _is_set_within(stop, self.queues.lease_seconds):
-                    # A Temporal that has lost its data has lost the sweep too.
-                    with suppress(StoreError):
-                        await self.queues.keep_sweeping(queue)
-        return dict(self._taken)
 
     @activity.defn(name="task")
     async def _task(self, task_id: str) -> None:
@@ -74,17 +85,18 @@ class Worker:
 
     @activity.defn(name="sweep")
     async def _sweep(self) -> None:
-        with _keeping_the_cause_here("the sweep"):
-            await tasks.sweep(self.engine, self.queues)
+        await self._attend("the sweep", tasks.sweep(self.engine, self.queues))
 
     async def _advance(self, task_id: str) -> None:
         record = self.engine.store.get(task_id)
         if record and is_resumable(record):
+            if record.holder and not self.engine.is_held(record):
+                count_recovery(self.engine.store, record)
             self.engine.parts.recorder.close()
             await self.resume(record.context["agent_reference"], task_id)
             self._taken["tasks"] += 1
 
-    async def _attend(self, what: str, work: Coroutine[Any, Any, None] | Awaitable[None]) -> None:
+    async def _attend(self, what: str, work: Awaitable[None]) -> None:
         """Losing Temporal does not interrupt the work: the state store says who holds a task."""
         job = asyncio.ensure_future(self._letting_go_on_failure(work))
         while not job.done():
@@ -98,7 +110,7 @@ class Worker:
             job.result()
 
     async def _letting_go_on_failure(self, work: Awaitable[None]) -> None:
-        """A task that an outage interrupted still names this worker, which nobody would rob."""
+        """A task that an outage interrupted still names this live worker, so no other takes it."""
         try:
             await work
         except StoreError:
@@ -109,7 +121,7 @@ class Worker:
     async def _let_go(self) -> bool:
         engine = self.engine
         try:
-            running: list[TaskRecord] = await asyncio.to_thread(engine.store.find, "running")
+            running = await asyncio.to_thread(engine.store.find, "running")
             for record in running:
                 if record.holder == engine.parts.holders.me and not engine.is_held(record):
                     engine.store.swap(replace(record, holder=None), record.fence)
@@ -147,9 +159,3 @@ def _stopping() -> Iterator[asyncio.Event]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:
-    with suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), seconds)
-    return event.is_set()

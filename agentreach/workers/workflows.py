@@ -51,13 +51,13 @@ class Work:
 @workflow.defn(name="agentreach.sweep.v1")
 class Sweep:
     @workflow.run
-    async def run(self, seconds: float) -> None:
-        interval = timedelta(seconds=seconds)
-        # Local, so that it needs none of the slots that tasks fill.
-        await workflow.execute_local_activity(
+    async def run(self, lease_seconds: float) -> None:
+        interval = timedelta(seconds=lease_seconds / 3)
+        await workflow.execute_activity(
             "sweep",
-            start_to_close_timeout=timedelta(minutes=10),
+            start_to_close_timeout=_NO_LIMIT,
+            heartbeat_timeout=timedelta(seconds=lease_seconds),
             retry_policy=RetryPolicy(initial_interval=interval, maximum_interval=interval),
         )
         await workflow.sleep(interval)
-        workflow.continue_as_new(seconds)
+        workflow.continue_as_new(lease_seconds)

@@ -14,6 +14,7 @@ from agentreach.runtime.assignment import Assignment, Request, turns_of
 from agentreach.runtime.task import Task
 from agentreach.state.opening import reach_store
 from agentreach.workers.forwarding import Forwarder, become_collector
+from agentreach.workers.readiness import queue_of
 from agentreach.workspace.evaluating import BatchOptions, Evaluating
 from agentreach.workspace.running import _Runtime
 
@@ -207,7 +208,7 @@ class Operating(Evaluating):
 
     def _wake(self, task_id: str) -> None:
         record = self.engine.store.get(task_id)
-        if record and "place" in record.context and os.environ.get("TEMPORAL_ADDRESS"):
+        if record and queue_of(record) and os.environ.get("TEMPORAL_ADDRESS"):
             from agentreach.workers.tasks import wake
 
             block_on(wake(self._queues, record))
