@@ -12,7 +12,7 @@ from agentreach.runtime.capture.returns import RETURNED
 from agentreach.runtime.capture.task import REQUEST_GIVEN
 from agentreach.tools.recording import is_replayable
 from agentreach.tools.results import FOUND_NOTHING, READ_PAGE, Result
-from agentreach.tracing.reading import TaskTrace
+from agentreach.tracing.reading import STOPS_REPLAY, TaskTrace
 from agentreach.tracing.store import Row
 
 NEEDS_EXPECTATION = "needs-expectation"
@@ -31,10 +31,12 @@ def promote_to_file(traces: Iterable[TaskTrace], path: Path, lock: Path) -> Case
 def promote(traces: Iterable[TaskTrace]) -> tuple[list[Case], list[str]]:
     """One case for each case id, from its best task; and remarks on what that leaves out."""
     best: dict[str, tuple[int, Case]] = {}
-    unfinished = without_request = repeats = 0
+    unfinished = without_request = repeats = incomplete = 0
     for trace in traces:
         if trace.task["status"] in ("running", "waiting"):
             unfinished += 1
+        elif STOPS_REPLAY.intersection(trace.task["attributes"].get("lacks", ())):
+            incomplete += 1
         elif (case := case_of(trace)) is None:
             without_request += 1
         else:
@@ -48,6 +50,7 @@ def promote(traces: Iterable[TaskTrace]) -> tuple[list[Case], list[str]]:
         f"they are tagged {NEEDS_EXPECTATION}": sum(NEEDS_EXPECTATION in c.tags for c in cases),
         "repeat another task's case and were left out": repeats,
         "have not ended and were left out": unfinished,
+        "were imported without all their messages or results and were left out": incomplete,
         "hold no request from a user and were left out": without_request,
     }
     return cases, [f"{count:,} {remark}." for remark, count in counts.items() if count]

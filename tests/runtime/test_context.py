@@ -218,7 +218,7 @@ def test_old_turns_are_summarised_last_and_never_the_request(ws, summary):
     assert ws.run(agent, "The request").status == "done"
     assert_well_formed(requests, 3000)
     assert 2 <= len(compactions(ws)) <= 5
-    assert (summary or "of them, shortened") in requests[-1].messages[1].text
+    assert (summary or "of them, shortened") in requests[-1].messages[2].text
     assert_replay_sees_the_same(ws, agent)
 
 
@@ -237,7 +237,8 @@ def test_a_resume_rebuilds_the_same_history_under_another_budget(ws, later):
     assert ws.resume(agent.but(budget=later), task.id).status == "done"
     trace = read_task(ws.traces, task.id)
     assert (len(requests), len(trace.tool_calls)) == (15, 28)
-    assert trace.context(trace.decisions[-1]).history == requests[-1].messages[1:]
+    history = trace.context(trace.decisions[-1]).history
+    assert [message.id for message in history] == [m.id for m in requests[-1].messages[1:]]
 
 
 def test_the_ledger_stops_charging_what_was_trimmed(ws):

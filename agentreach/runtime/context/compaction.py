@@ -15,6 +15,7 @@ ENOUGH_SHARE = 0.75
 LEAST_GAIN_SHARE = 0.125
 SUMMARY_SHARE = 0.1
 LINE_CHARACTERS = 240
+_RANKS = {"user": 0, "assistant": 1}
 
 
 @dataclass(slots=True)
@@ -131,9 +132,12 @@ def _line(message: Message) -> str:
 
 
 def digest_of(archive: str, tokens: int) -> str:
-    """A summary by rule: the start of as many messages as fit, the user's and the latest first."""
+    """A summary by rule: the start of as many messages as fit, the latest first.
+
+    The user's words come before the agent's calls, and those before their results.
+    """
     lines: list[str] = Result.parse(archive).data
-    order = sorted(range(len(lines)), key=lambda i: (not lines[i].startswith("user:"), -i))
+    order = sorted(range(len(lines)), key=lambda i: (_RANKS.get(lines[i].partition(":")[0], 2), -i))
     kept = {}
     for index in order:
         line = " ".join(lines[index].split())

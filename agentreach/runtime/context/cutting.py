@@ -1,6 +1,6 @@
 """Make a plain value smaller: by its fields, by its items, or into pages."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from agentreach.protocol.canonical import canonical_json
@@ -64,22 +64,22 @@ def pages_of(data: Any, tokens: int) -> list[Any]:
         largest = sorted(data)[sizes.index(max(sizes))]
         rest = sum(sizes) - max(sizes) + tokens_of({largest: None})
         if max(sizes) <= tokens:
-            return [dict(some) for some in _packed(sorted(data.items()), sizes, tokens)]
+            return list(_packed(sorted(data.items()), dict, tokens))
         if rest <= tokens // 2 and tokens > 100:
             return [data | {largest: page} for page in pages_of(data[largest], tokens - rest)]
-    elif isinstance(data, list) and max(sizes := [tokens_of([item]) for item in data]) <= tokens:
-        return list(_packed(data, sizes, tokens))
+    elif isinstance(data, list) and all(tokens_of([item]) <= tokens for item in data):
+        return list(_packed(data, list, tokens))
     return list(_slices(canonical_json(data), tokens))
 
 
-def _packed(items: list[Any], sizes: list[int], tokens: int) -> Iterator[list[Any]]:
-    start = used = 0
-    for index, size in enumerate(sizes):
-        if used + size > tokens:
-            yield items[start:index]
-            start, used = index, 0
-        used += size
-    yield items[start:]
+def _packed(items: list[Any], shape: Callable[[Any], Any], tokens: int) -> Iterator[Any]:
+    """Runs of items, of which each fits by itself."""
+    start, count = 0, min(len(items), tokens)
+    while start < len(items):
+        while (size := tokens_of(shape(items[start : start + count]))) > tokens:
+            count = max(1, count * tokens // size)
+        yield shape(items[start : start + count])
+        start, count = start + count, 2 * count
 
 
 def _slices(text: str, tokens: int) -> Iterator[str]:
