@@ -11,6 +11,7 @@ from agentreach.views.html import Content, Markup, asset, joined, stylesheet, ta
 from agentreach.views.summary import stand_in
 
 PLOTLY = "application/vnd.plotly.v1+json"
+_WIDGET = "application/vnd.jupyter.widget-view+json"
 LEFT_OUT = {"remove-cell", "remove-output"}
 _POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
@@ -69,7 +70,8 @@ def _output(data: dict[str, Any]) -> Content:
             return Markup('<img alt="" src="data:{};base64,{}">').format(kind, data[kind])
     if "text/markdown" in data:
         return tag("div.text", Markup(_markdown.render(data["text/markdown"])))
-    return _plain(data.get("text/plain", ""))
+    # All that a progress bar or another widget leaves behind is its class's name.
+    return None if _WIDGET in data else _plain(data.get("text/plain", ""))
 
 
 def _plain(text: str) -> Content:

@@ -54,6 +54,8 @@ def indented(text: str) -> str:
 
 def gist(entry: Entry) -> Content:
     """What happened, in a line or a few."""
+    if not entry.step:
+        return [tag("b", entry.title), " ", tag("span.quiet", one_line(entry.text))]
     if entry.kind != "tool":
         title = tag("span.deed", one_line(entry.title)) if entry.title else None
         return [one_line(entry.text), " " if title and entry.text else None, title]
