@@ -64,9 +64,17 @@ def listed(names: Sequence[str], most: int = 4) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
-def aligned(rows: Iterable[Sequence[str]]) -> str:
-    """A small table for the terminal."""
-    columns = list(zip(*rows, strict=True))
-    widths = [max(map(len, column)) for column in columns]
-    padded = [[c.ljust(width) for c in cells] for cells, width in zip(columns, widths, strict=True)]
-    return "\n".join(f"  {'  '.join(row)}".rstrip() for row in zip(*padded, strict=True))
+def aligned(rows: Iterable[Sequence[str]], text_columns: int | None = None) -> str:
+    """A small table for the terminal. Columns after the first `text_columns` are set right."""
+    from rich.cells import cell_len
+
+    lines = [[" ".join(text.split()) for text in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+
+    def padded(index: int, text: str) -> str:
+        gap = " " * (widths[index] - cell_len(text))
+        return text + gap if text_columns is None or index < text_columns else gap + text
+
+    return "\n".join(
+        f"  {'  '.join(map(padded, range(len(line)), line))}".rstrip() for line in lines
+    )

@@ -24,7 +24,7 @@ from agentreach.runtime.loop import preamble_for, with_notice
 from agentreach.runtime.run import Run, Runnable, Setup
 from agentreach.tools.recording import Recording
 from agentreach.tools.results import DATA_NOTICE, Result
-from agentreach.tracing.reading import TASKS_AT_A_TIME, TaskTrace, read_tasks
+from agentreach.tracing.reading import STOPS_DECISION_REPLAY, TASKS_AT_A_TIME, TaskTrace, read_tasks
 from agentreach.tracing.store import Row, TraceStore
 from agentreach.tracing.transcript import Preamble, Transcript, message_of
 
@@ -220,15 +220,16 @@ def decision_jobs(traces: TraceStore, source: str, swaps: Swaps, options: Option
                 list(coalesce(decisions.input_tokens, context_chars // 4)) AS sizes
             FROM tasks JOIN decisions USING (task_id)
             WHERE tasks.batch = $batch AND decisions.batch = $batch AND purpose = 'agent'
+                AND NOT list_has_any(coalesce((attributes -> 'lacks')::VARCHAR[], []), $stops)
             GROUP BY task_id ORDER BY task_id""",
-            {"batch": source},
+            {"batch": source, "stops": sorted(STOPS_DECISION_REPLAY)},
         )
         guessed = _guess_tools(traces, source)
         _check_tool_names(
             swaps, [*(tool.name for tool in guessed), *_offered(traces, source, swaps)]
         )
     if not tasks:
-        raise BadInput(f"the batch {source!r} has no decisions to ask again")
+        raise BadInput(f"the batch {source!r} has no decision with all its messages")
     tasks = options.pick(tasks, lambda task: task["task_id"])
     models = {name: swaps.model_for(name) for name in {task["model"] for task in tasks}}
     reader = _ReadAhead(traces, [task["task_id"] for task in tasks])

@@ -17,8 +17,6 @@ LACKS = {
     "instructions": "no instructions were recorded",
     "tool_definitions": "the tool definitions were not recorded",
 }
-STOPS_DECISION_REPLAY = frozenset({"decisions", "messages"})
-STOPS_REPLAY = STOPS_DECISION_REPLAY | {"request", "tool_results", "tool_spans"}
 
 
 class Receipt:

@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from agentreach.formats.imported import LACKS, STOPS_DECISION_REPLAY, STOPS_REPLAY, Imported
+from agentreach.formats.imported import LACKS, Imported
 from agentreach.formats.outcomes import Outcomes
 from agentreach.formats.recognising import read_record
 from agentreach.formats.records import Record, find_files, read_body, read_records, reading
@@ -32,6 +32,7 @@ from agentreach.protocol.events import Event
 from agentreach.protocol.sheets import column_name
 from agentreach.tracing import inbox, schema
 from agentreach.tracing.observed import ModelCall, ObservedTask, SeenPreambles
+from agentreach.tracing.reading import STOPS_DECISION_REPLAY, STOPS_REPLAY
 from agentreach.tracing.store import TraceStore
 
 Files = Generator[tuple[str, Iterable[Record]], None, None]
@@ -43,8 +44,8 @@ _GROWN = (
     "import them into a new batch"
 )
 _OTHER_COST = (
-    "{} trace(s) state a total cost that is not the sum of their calls' costs; the sum counts, "
-    "and the stated total is the attribute recorded_cost_usd"
+    "{} trace(s) state a total cost that is not the sum of their calls' costs; the total counts, "
+    "shared among the calls in proportion, and the sum is the attribute summed_cost_usd"
 )
 
 
@@ -187,6 +188,7 @@ class _Importer:
         run.tell(task)
         steps: list[Any] = task.take()
         lacks = _lacks(run, steps)
+        self._honour_stated_cost(run, steps)
         attributes = {name: value for name, value in run.attributes.items() if value is not None}
         task.start(run.source, run.started, **run.fields, attributes={"lacks": lacks} | attributes)
         for score in [outcome] if outcome else run.scores:
@@ -234,11 +236,19 @@ class _Importer:
         self.result.outcomes_joined += score is not None
         return score
 
+    def _honour_stated_cost(self, run: Run, steps: list[Any]) -> None:
+        """The source's own total wins, so that the figure here is the one that its users know."""
+        calls = [step for step in steps if step["kind"] == "decision"]
+        stated, costs = run.attributes.get("recorded_cost_usd"), [c.get("cost_usd") for c in calls]
+        if stated and costs and all(costs) and not math.isclose(stated, sum(costs), rel_tol=1e-6):
+            self._oddities[_OTHER_COST] += 1
+            run.attributes["summed_cost_usd"] = summed = sum(costs)
+            for call in calls:
+                call["cost_usd"] *= stated / summed
+                call["price_version"] = "recorded"
+
     def _count(self, run: Run, steps: list[Any], lacks: list[str]) -> None:
         result = self.result
-        if stated := run.attributes.get("recorded_cost_usd"):
-            summed = sum(step.get("cost_usd", 0) for step in steps)
-            self._oddities[_OTHER_COST] += not math.isclose(stated, summed, rel_tol=1e-3)
         result.tasks += 1
         result.formats[run.source] += 1
         result.lacking.update(lacks)

@@ -7,7 +7,7 @@ from agentreach.dialects import openai_chat, parts
 from agentreach.formats.conversations import converse
 from agentreach.formats.records import reading
 from agentreach.formats.runs import Happening, Note, Run, Said, Score, milliseconds, seconds
-from agentreach.protocol.canonical import digest, fingerprint
+from agentreach.protocol.canonical import digest, dump_json, fingerprint, plain
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.messages import Message, Reply, ToolCall
 from agentreach.tracing.observed import ModelCall, ToolRun
@@ -47,12 +47,30 @@ def _case_id(record: dict[str, Any]) -> str:
     return str(record["task_id"])
 
 
-def _scores(reward: Any) -> list[Score]:
+def _scores(reward: Any, unmet: str = "") -> list[Score]:
     if reward is None:
         return []
     if not isinstance(reward, int | float) or not abs(reward) < 1e18:
         raise BadInput("the reward must be a number")
-    return [Score("reward", abs(reward - 1) <= 1e-6, float(reward))]
+    passed = abs(reward - 1) <= 1e-6
+    return [Score("reward", passed, float(reward), "" if passed else unmet)]
+
+
+def _unmet(marks: dict[str, Any]) -> Iterator[str]:
+    """The checks of a tau2 reward that did not hold, in words."""
+
+    def failed(checks: str, flag: str = "met") -> list[dict[str, Any]]:
+        return [c for c in parts.as_objects(marks.get(checks), checks) if c.get(flag) is False]
+
+    if (marks.get("db_check") or {}).get("db_match") is False:
+        yield "the database did not end as expected"
+    for check in failed("env_assertions"):
+        yield f"{(check.get('env_assertion') or {}).get('func_name')} did not hold"
+    for check in failed("communicate_checks"):
+        yield f"never told the user {check.get('info')}"
+    for check in failed("action_checks", "action_match"):
+        action = check.get("action") or {}
+        yield f"expected the call {action.get('name')}({dump_json(plain(action.get('arguments')))})"
 
 
 def read_tau2(record: dict[str, Any]) -> Iterator[Run]:
@@ -92,7 +110,8 @@ def _read_simulation(simulation: dict[str, Any], info: dict[str, Any], task: dic
     }
     run.suite = environment.get("domain_name")
     run.labels = lambda: {"id": simulation.get("id")}
-    run.scores = _scores((simulation.get("reward_info") or {}).get("reward"))
+    marks = simulation.get("reward_info") or {}
+    run.scores = _scores(marks.get("reward"), "; ".join(_unmet(marks)))
     run.started, run.ended = (seconds(simulation.get(key)) for key in ("start_time", "end_time"))
     if (reason := simulation.get("termination_reason")) not in _FINISHED:
         run.status = "failed"

@@ -15,6 +15,10 @@ from agentreach.tracing.transcript import message_of
 
 TASKS_AT_A_TIME = 2000
 
+# What an imported task can lack (its attribute `lacks`) that rules out each kind of replay.
+STOPS_DECISION_REPLAY = frozenset({"decisions", "messages"})
+STOPS_REPLAY = STOPS_DECISION_REPLAY | {"request", "tool_results", "tool_spans"}
+
 
 @dataclass(frozen=True)
 class Context:

@@ -59,8 +59,6 @@ def test_totals_match_in_every_file(public, figures):
         wanted = {name: value for name, value in figures[row["batch"]].items() if name in row}
         if wanted.get("cost_usd") == 0:
             wanted["cost_usd"] = None
-        if any(part in row["batch"] for part in WRONG_TOTALS):
-            del wanted["cost_usd"]
         assert {name: row[name] for name in wanted} == pytest.approx(wanted), row["batch"]
 
 
@@ -70,8 +68,23 @@ def test_a_stated_total_that_is_not_the_sum_of_the_calls_is_kept_and_reported(pu
     assert [name.rpartition("/")[2][:11] for name in warned] == list(WRONG_TOTALS)
     for name in warned:
         task = only_task(ws, name).task
-        assert task["attributes"]["recorded_cost_usd"] == pytest.approx(figures[name]["cost_usd"])
-        assert task["cost_usd"] > figures[name]["cost_usd"]
+        assert task["attributes"]["summed_cost_usd"] > 1.05 * figures[name]["cost_usd"]
+
+
+def test_a_failed_tau2_task_says_which_checks_did_not_hold(public):
+    sql = "SELECT detail FROM scores WHERE batch LIKE '%airline50_gpt-4o%' AND NOT passed"
+    details = [row["detail"] for row in public[0].traces.rows(sql)]
+    assert len(details) == 27
+    assert all("database" in detail or "never told" in detail for detail in details)
+
+
+def test_tasks_that_cannot_be_replayed_are_not_promoted(public):
+    ws, receipts = public
+    stuck = [name for name, got in receipts.items() if got.tasks and not got.replayable]
+    assert stuck
+    for name in stuck:
+        with pytest.raises(ar.BadInput, match="no task can become a case"):
+            ws.promote(name)
 
 
 def test_tools_have_their_names(public, figures):

@@ -5,10 +5,9 @@ from typing import Any
 
 from agentreach.analysis.cost.report import Cost, read_cost
 from agentreach.analysis.cost.selection import Selection
-from agentreach.analysis.cost.tables import aligned
 from agentreach.analysis.cost.waterfall import Move, explain_difference
 from agentreach.analysis.result import Result
-from agentreach.analysis.wording import counted, dollars, percent
+from agentreach.analysis.wording import aligned, counted, dollars, percent
 from agentreach.pricing import PriceList
 from agentreach.protocol.errors import BadInput
 from agentreach.tracing.store import Row, TraceStore
@@ -143,7 +142,7 @@ class CostChange(Result):
         return [asdict(move) | {"unit": self.unit} for move in self.waterfall]
 
     def __str__(self) -> str:
-        return "\n".join([self.title, self.headline, "", aligned(self.cells), "", *self.notes])
+        return "\n".join([self.title, self.headline, "", aligned(self.cells, 1), "", *self.notes])
 
 
 def read_change(store: TraceStore, prices: PriceList, a: Selection, b: Selection) -> CostChange:

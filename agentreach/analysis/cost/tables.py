@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
-from rich.cells import cell_len
-
 from agentreach.analysis.result import Result
-from agentreach.analysis.wording import UNKNOWN, dollars, number, percent, shortened
+from agentreach.analysis.wording import UNKNOWN, aligned, dollars, number, percent, shortened
 from agentreach.tracing.store import Row
 
 ROWS_PRINTED = 31
@@ -36,19 +34,6 @@ def cell(row: Row, column: str) -> str:
     if value is None:
         return UNKNOWN if column in ("used", "day", "model") else "(none)"
     return number(value) if isinstance(value, int | float) else shortened(str(value), 70)
-
-
-def aligned(lines: Sequence[Sequence[str]], text_columns: int = 1) -> str:
-    lines = [[" ".join(text.split()) for text in line] for line in lines]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-
-    def padded(index: int, text: str) -> str:
-        gap = " " * (widths[index] - cell_len(text))
-        return text + gap if index < text_columns else gap + text
-
-    return "\n".join(
-        "  ".join(padded(*pair) for pair in enumerate(line)).rstrip() for line in lines
-    )
 
 
 @dataclass(frozen=True, repr=False)
