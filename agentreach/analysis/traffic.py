@@ -4,6 +4,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
 from agentreach.analysis import wording as say
@@ -50,7 +51,8 @@ _ATTEMPTS = f"""
     WHERE {_OWN} AND topic = 'handoff' AND (facts ->> 'outcome') != 'ok' GROUP BY ALL"""
 _NODES = f"""
     SELECT task_id, facts ->> 'node' AS node, facts ->> 'outcome' AS outcome,
-        (facts ->> 'latency_ms')::DOUBLE AS milliseconds
+        (facts ->> 'latency_ms')::DOUBLE AS milliseconds,
+        regexp_replace(thread, '/[^/]*$', '') AS scope
     FROM notes WHERE {_OWN} AND topic = 'node' AND (facts ->> 'graph') = $name ORDER BY time"""
 _MOVES = f"""
     SELECT from_state, to_state, reason, error_code FROM transitions
@@ -88,6 +90,8 @@ class Traffic(Result):
     moves: list[Row] | None = None
     """Of one task, in order."""
     remarks: list[str] = field(default_factory=list)
+    is_workflow: bool = True
+    """A graph's task is in several nodes at once, so nothing says where it is now."""
 
     def _records(self) -> list[Row]:
         drawn = [node["id"] for node in self.outline["nodes"]] if self.outline else []
@@ -97,7 +101,7 @@ class Traffic(Result):
                 "tasks": len((visits := self.nodes.get(name, Visits())).tasks),
                 "visits": visits.times,
                 "failed_attempts": visits.failures,
-                "here_now": visits.here_now,
+                "here_now": visits.here_now if self.is_workflow else None,
                 "median_dwell_ms": visits.dwell_ms(0.5),
                 "p95_dwell_ms": visits.dwell_ms(0.95),
             }
@@ -127,14 +131,13 @@ class Traffic(Result):
     def table(self) -> tuple[list[str], list[list[str]]]:
         if self.moves is not None:
             moves = self.moves[:MOST_MOVES_SHOWN]
+            if not self.is_workflow:
+                rows = [[m["node"], m["outcome"], dwell(m["milliseconds"])] for m in moves]
+                return ["Node", "Outcome", "Took"], rows
             return ["From", "To", "Why"], [[m["from"], m["to"], m["reason"]] for m in moves]
         header = ["Where", "Tasks", "Visits", "Failed attempts", "Here now", "Median dwell", "p95"]
         return header, [
-            [
-                name,
-                *map(say.number, counts),
-                *("-" if t is None else say.duration(t) for t in (a, b)),
-            ]
+            [name, *map(_count, counts), dwell(a), dwell(b)]
             for name, *counts, a, b in (row.values() for row in self._records())
         ]
 
@@ -142,6 +145,18 @@ class Traffic(Result):
         header, rows = self.table()
         table = [say.aligned([header, *rows])] if rows else []
         return "\n".join([self.title, *table, *self.remarks])
+
+
+def _count(number: int | None) -> str:
+    return "-" if number is None else f"{number:,}"
+
+
+def dwell(milliseconds: float | None) -> str:
+    """A wait for a person can last days."""
+    for unit, size in (("d", 86_400_000), ("h", 3_600_000), ("min", 60_000)):
+        if milliseconds and milliseconds >= 2 * size:
+            return f"{say.number(milliseconds / size)} {unit}"
+    return "-" if milliseconds is None else say.duration(milliseconds)
 
 
 def batch_traffic(store: TraceStore, batch: str, name: str | None = None) -> Traffic:
@@ -186,15 +201,14 @@ def _traffic(store: TraceStore, batch: str, task: str | None, name: str | None) 
     )
     ends = store.rows(_TASKS, scope)
     nodes: defaultdict[str, Visits] = defaultdict(Visits)
-    if any(end["is_workflow"] for end in ends):
+    if is_workflow := any(end["is_workflow"] for end in ends):
         edges, moves = _through_states(store, scope, ends, nodes)
     else:
         edges, moves = _through_nodes(store, scope, outline, nodes)
     remarks = list(_remarks(chosen, list(outlines), ends, moves))
     total = sum(end["tasks"] for end in ends)
-    return Traffic(
-        task or batch, outline, total, dict(nodes), edges, moves if task else None, remarks
-    )
+    path = moves if task else None
+    return Traffic(task or batch, outline, total, dict(nodes), edges, path, remarks, is_workflow)
 
 
 def _through_states(
@@ -220,20 +234,28 @@ def _through_states(
 def _through_nodes(
     store: TraceStore, scope: Row, outline: Row, nodes: defaultdict[str, Visits]
 ) -> tuple[Counter[tuple[str, str]], list[Row]]:
-    moves = []
-    for run in store.rows(_NODES, scope):
-        if scope["task"]:
-            took = "" if run["milliseconds"] is None else f", {say.duration(run['milliseconds'])}"
-            moves.append({"from": "", "to": run["node"], "reason": f"{run['outcome']}{took}"})
-        if run["outcome"] != "skipped":
-            visits = nodes[run["node"]]
-            visits.tasks.add(run["task_id"])
-            visits.times += 1
-            visits.failures += run["outcome"] != "ok"
-            visits.dwells_ms += [] if run["milliseconds"] is None else [run["milliseconds"]]
-    pairs = ((edge["from"], edge["to"]) for edge in outline["edges"])
-    used = {(a, b): len(nodes[a].tasks & nodes[b].tasks) for a, b in pairs}
-    return +Counter(used), moves
+    runs = store.rows(_NODES, scope)
+    outcomes = {(run["task_id"], run["scope"], run["node"]): run["outcome"] for run in runs}
+    leading_to = defaultdict(list)
+    for edge in outline["edges"]:
+        leading_to[edge["to"]].append(edge)
+    edges: Counter[tuple[str, str]] = Counter()
+    for run in (run for run in runs if run["outcome"] != "skipped"):
+        visits = nodes[run["node"]]
+        visits.tasks.add(run["task_id"])
+        visits.times += 1
+        visits.failures += run["outcome"] != "ok"
+        visits.dwells_ms += [] if run["milliseconds"] is None else [run["milliseconds"]]
+        # Within a fan-out, a node follows those of its own item and those around the fan-out.
+        around = list(accumulate(run["scope"].split("/"), "{}/{}".format))
+        for edge in leading_to[run["node"]]:
+            before = {outcomes.get((run["task_id"], place, edge["from"])) for place in around}
+            taken = edge["label"].startswith("each") or before - {None, "skipped"}
+            edges[edge["from"], edge["to"]] += bool(taken)
+    shown = runs if scope["task"] else []
+    return +edges, [
+        {name: run[name] for name in ("node", "outcome", "milliseconds")} for run in shown
+    ]
 
 
 def _remarks(chosen: Row, names: list[str], ends: list[Row], moves: list[Row]) -> Iterator[str]:

@@ -138,7 +138,7 @@ class Engine:
             holder=self.parts.holders.me,
             fence=stored.fence + 1,
             updated_at=time.time(),
-            due_at=None,
+            due_at=deadline_of(stored),
         )
         with self._claiming:
             if not self.is_held(stored) and self.store.swap(record, stored.fence):
@@ -213,6 +213,12 @@ class Engine:
         if (now := time.time()) >= self._next_expiry:
             expired = expire(self.store, self.settings, now, EXPIRED_AT_A_TIME)
             self._next_expiry = now + (EXPIRY_INTERVAL if expired < EXPIRED_AT_A_TIME else 0)
+
+
+def deadline_of(record: TaskRecord) -> float | None:
+    """By when a task that starts work in a state of its own now must show a sign of life."""
+    seconds = record.data[PLACE]["heartbeat"] if PLACE in record.data else None
+    return time.time() + seconds if seconds else None
 
 
 def is_resumable(record: TaskRecord) -> bool:

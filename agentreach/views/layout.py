@@ -11,7 +11,7 @@ from graphlib import TopologicalSorter
 from itertools import pairwise
 from statistics import fmean
 
-GAP, ROW_GAP, MARGIN = 22.0, 16.0, 12.0
+GAP, ROW_GAP, MARGIN = 22.0, 18.0, 12.0
 SWEEPS = 8
 
 Size = tuple[float, float]
@@ -115,16 +115,16 @@ def _chain(top: Slot, bottom: Slot, label: Size) -> list[Slot]:
 
 
 def _untangle(rows: list[list[Slot]]) -> None:
-    """Sort each row by where its neighbours are, and move each slot towards them."""
+    """Sort each row by where its neighbours are, settle between them, then straighten."""
     for row in rows:
         _spread(row, [0.0] * len(row))
-    for sweep in range(2 * SWEEPS):
+    for sweep in range(2 * SWEEPS + 1):
         downwards = sweep % 2 == 0
         for row in rows if downwards else rows[::-1]:
             wishes = {}
             for slot in row:
                 one_side = slot.above if downwards else slot.below
-                near = one_side if sweep < SWEEPS else slot.above + slot.below
+                near = slot.above + slot.below if SWEEPS <= sweep < 2 * SWEEPS else one_side
                 wishes[slot] = fmean(other.x for other in near) if near else slot.x
             if sweep < SWEEPS:
                 row.sort(key=wishes.__getitem__)
@@ -158,7 +158,11 @@ def _place(rows: list[list[Slot]]) -> Size:
             slot.x, slot.y = slot.x - left, top + height / 2
             if not (slot.height or slot.row % 2):
                 slot.height = height
-        top += height + ROW_GAP
+        # An edge that goes far sideways needs height, or its direction is lost.
+        sideways = max(
+            (abs(low.x - left - slot.x) for slot in row for low in slot.below), default=0
+        )
+        top += height + ROW_GAP + min(sideways / 6, 40)
     right = max((slot.x + slot.width / 2 + slot.room for slot in slots), default=0.0)
     return right + MARGIN, top - ROW_GAP + MARGIN
 

@@ -2,19 +2,17 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from markupsafe import Markup
 
 from agentreach.analysis import wording as say
+from agentreach.analysis.traffic import Traffic, Visits, dwell
 from agentreach.process.files import write_text
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.shown import Outlined
 from agentreach.views.diagram import BLUE, GREY, Arrow, Box, mermaid, svg
 from agentreach.views.html import card, notice, prose, remark, table, tag
-
-if TYPE_CHECKING:
-    from agentreach.analysis.traffic import Traffic, Visits
 
 Picture = tuple[list[Box], list[Arrow]]
 
@@ -37,15 +35,15 @@ def outlined_html(outlined: Outlined) -> Markup:
     return card(outlined.outline()["name"], tag("div.scroll", outlined_svg(outlined)))
 
 
-def traffic_svg(traffic: "Traffic") -> Markup:
+def traffic_svg(traffic: Traffic) -> Markup:
     return svg(traffic.title, *_overlaid(traffic))
 
 
-def traffic_mermaid(traffic: "Traffic") -> str:
+def traffic_mermaid(traffic: Traffic) -> str:
     return mermaid(*_overlaid(traffic))
 
 
-def traffic_html(traffic: "Traffic") -> Markup:
+def traffic_html(traffic: Traffic) -> Markup:
     if traffic.outline is None:
         return card(None, notice(traffic.title, " ", prose(_HOW_TO_GET_ONE)))
     if traffic.moves is None:
@@ -94,7 +92,7 @@ def _picture(outline: dict[str, Any]) -> Picture:
     return [_box(node) for node in outline["nodes"]], list(arrows.values())
 
 
-def _overlaid(traffic: "Traffic") -> Picture:
+def _overlaid(traffic: Traffic) -> Picture:
     if traffic.outline is None:
         raise BadInput(traffic.title)
     boxes, arrows = _picture(traffic.outline)
@@ -117,7 +115,7 @@ def _overlaid(traffic: "Traffic") -> Picture:
     return boxes, arrows
 
 
-def _lay_over(box: Box, visits: "Visits | None", longest: float, is_one: bool) -> None:
+def _lay_over(box: Box, visits: Visits | None, longest: float, is_one: bool) -> None:
     if not (visits and visits.times):
         box.is_faded, box.colour = True, GREY
         return
@@ -125,7 +123,7 @@ def _lay_over(box: Box, visits: "Visits | None", longest: float, is_one: bool) -
     figures = [] if is_one else [say.counted(len(visits.tasks), "task")]
     if median is not None:
         box.heat = median / longest if longest else 0
-        figures.append(say.duration(sum(visits.dwells_ms) if is_one else median))
+        figures.append(dwell(sum(visits.dwells_ms) if is_one else median))
     troubles = [f"{say.counted(visits.failures, 'failed attempt')}"] if visits.failures else []
     if visits.here_now:
         troubles.append("here now" if is_one else f"{visits.here_now:,} here now")

@@ -40,6 +40,8 @@ class Place:
     """A worker has been in this state, so its hooks may have fired."""
     cause: dict[str, Any] | None = None
     """The redacted `reason` for a retry, a review or a failure, and any `error_code`."""
+    heartbeat: float | None = None
+    """The seconds that the state may stay silent."""
 
     @classmethod
     def of(cls, record: TaskRecord) -> "Place":

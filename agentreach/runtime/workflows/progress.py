@@ -47,6 +47,7 @@ class Progress:
         self._place = Place.of(run.record)
         self._terms = terms_of(workflow, run)
         self._is_shadowed = run.mode == "live" and any(state.shadow for state in workflow.states)
+        self._trace_id = {"trace_id": run.vault.text(run.record.context["workflow"]["trace_id"])}
         self._facts: dict[str, Any] = {}
         """Of the attempt under way, redacted, for its note."""
 
@@ -132,7 +133,12 @@ class Progress:
         run, place = self._run, self._place
         handoff = handoff_of(run, state.name, place.retry_count)
         worker = state.worker_after(min(place.retry_count, state.retries + len(state.workers) - 1))
-        self._facts = {**handoff, "agent": worker and worker.name, "outcome": "ok"}
+        self._facts = {
+            **handoff,
+            **self._trace_id,
+            "agent": worker and worker.name,
+            "outcome": "ok",
+        }
         try:
             if not place.visit:
                 place.data = self._terms.renames.under_all_names(place.data)
@@ -261,7 +267,7 @@ class Progress:
             move["error_code"] = code
         notes = [run.note_event("handoff", self._facts | {"to": state})] if self._facts else []
         self._facts, place.entered = {}, True
-        seconds = None if state in STOPS else self._workflow.heartbeat_of(state)
+        seconds = place.heartbeat = self._workflow.heartbeat_of(state)
         wait = self._wait_before(self._workflow.by_name[state])
         due_at = seconds and move["time"] + wait + seconds
         run.checkpoint(place.saved_in(run.record, state, due_at=due_at), *notes, move)

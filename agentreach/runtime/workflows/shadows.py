@@ -18,6 +18,7 @@ from agentreach.runtime.workflows.heartbeats import Pulse
 from agentreach.runtime.workflows.place import REVIEW, Place
 from agentreach.runtime.workflows.states import State
 from agentreach.runtime.workflows.workers import AgentWorker, Attempt
+from agentreach.state.journal import Journal
 
 if TYPE_CHECKING:
     from agentreach.runtime.workflows.workflow import Workflow
@@ -34,7 +35,8 @@ def keep_for_shadows(attempt: Attempt, place: Place, output: dict[str, Any], tar
 
 def follow_states(workflow: "Workflow", engine: Engine, live_id: str) -> None:
     for state in workflow.states:
-        if state.shadowing and (state.name in Place.of(engine.record(live_id)).attempts):
+        # Where live's agents gave no output, a shadow would have nothing to disagree with.
+        if state.shadowing and Journal(engine.store, live_id).starting(f"{_KEPT}{state.name}/"):
             follow(engine, replace(state.shadowing, agent=StateShadow(workflow, state)), live_id)
 
 

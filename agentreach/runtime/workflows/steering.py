@@ -42,6 +42,7 @@ def save_move(
     """
     place.end_attempt(run.state)
     place.leave(run.state, cause)
+    place.heartbeat = None if state == REVIEW else place.heartbeat
     move = run.transition_event(run.state, state, cause["reason"])
     move["status"] = "waiting"
     if "error_code" in cause:
@@ -87,7 +88,7 @@ def _move(run: Run, state: str, by: User, reason: str, data: dict[str, Any]) -> 
             place.data = place.data | renames.under_all_names(data, place.data)
         except TaskFailed as breach:
             raise BadInput(str(breach)) from None
-    place.unattended = -1
+    place.unattended, place.heartbeat = -1, shape["states"][state]["heartbeat"]
     facts = {"from": run.state, "to": state, "by": by.id, "reason": reason, "set": data}
     note = run.note_event("moved", run.vault.value(plain(facts | {"roles": by.roles})))
     save_move(run, place, state, {"reason": run.vault.text(f"moved by {by.id}: {reason}")}, note)
@@ -101,13 +102,13 @@ def enforce_deadlines(engine: Engine, now: float) -> list[str]:
 
 
 def _end_silence(run: Run, now: float) -> bool:
-    shape = shape_of(run)
-    seconds = shape and shape["states"][run.state]["heartbeat"]
+    place = Place.of(run.record)
+    seconds = place.heartbeat
     if not seconds or last_sign_of_life(run.journal) + seconds > now:
         return False
     note = run.note_event("deadline_passed", {"state": run.state, "seconds": seconds})
     try:
-        save_move(run, Place.of(run.record), REVIEW, silence(run.state, seconds), note)
+        save_move(run, place, REVIEW, silence(run.state, seconds), note)
     except Fenced:
         return False
     return True

@@ -8,6 +8,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Iterable
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, Protocol
@@ -124,10 +125,12 @@ class HarmlessFunction:
     """It runs in every mode, and again after a crash."""
 
     runs_in_a_rehearsal = True
-    tools = ()
 
-    def __init__(self, function: Function, name: str) -> None:
+    def __init__(self, function: Function, name: str, tools: Any) -> None:
+        """Its `tools` need be listed only for a replay's stubs and live reads."""
         self._function, self.name = function, name
+        listed = tools if isinstance(tools, list | tuple) else ()
+        self.tools = [tool for tool in listed if isinstance(tool, Tool)]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -193,7 +196,8 @@ class WritingFunction(ToolWorker):
     def __init__(self, function: Function, name: str, place: str, *, is_hook: bool = False) -> None:
         is_usable = re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", place)
         contract = replace(_A_HOOK if is_hook else _A_STATE, repeatable=True)
-        tool = Tool(function, contract, place if is_usable else f"state_{digest(place)[:8]}", "")
+        step_name = place if is_usable else f"state_{digest(place)[:8]}"
+        tool = Tool(function, contract, step_name, "Used by a workflow when it reaches this state.")
         tool.parameters = _AnyFields()
         super().__init__(tool, name)
         self._is_hook = is_hook
@@ -202,8 +206,8 @@ class WritingFunction(ToolWorker):
         def run() -> Any:
             return self._tool.function(attempt.state_data())
 
-        tool = replace(self._tool, function=run)
-        tool.parameters = _AnyFields()
+        tool = copy(self._tool)
+        tool.function = run
         return self._call(attempt, {} if self._is_hook else attempt.data), {tool.name: tool}
 
     def _output(self, attempt: Attempt, data: Any) -> Any:
@@ -240,7 +244,7 @@ def worker_of(agent: Any, place: str, side_effect_free: bool) -> Worker:
         raise BadInput(f"a {type(agent).__name__} runs whole tasks, and cannot be a state's agent")
     function = _function_of(agent)
     if side_effect_free or getattr(agent, "side_effect_free", False) is True:
-        return HarmlessFunction(function, name_of(agent))
+        return HarmlessFunction(function, name_of(agent), getattr(agent, "tools", ()))
     return WritingFunction(function, name_of(agent), place)
 
 

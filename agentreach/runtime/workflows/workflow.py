@@ -12,7 +12,7 @@ from agentreach.protocol.errors import BadInput
 from agentreach.protocol.shown import Outlined
 from agentreach.runtime.assignment import check_name
 from agentreach.runtime.decisions import describe_models
-from agentreach.runtime.engine import Engine, Staged
+from agentreach.runtime.engine import Engine, Staged, deadline_of
 from agentreach.runtime.limits import NO_LIMITS
 from agentreach.runtime.run import PLACE, Parts, Run
 from agentreach.runtime.versions import code_version
@@ -120,7 +120,7 @@ class Workflow(Staged, Outlined):
         return Chooser(list(self.by_name), self.ways)
 
     def heartbeat_of(self, state: str) -> float | None:
-        return self.by_name[state].heartbeat or self.heartbeat
+        return None if state in STOPS else self.by_name[state].heartbeat or self.heartbeat
 
     @cached_property
     def shape(self) -> dict[str, Any]:
@@ -184,7 +184,9 @@ class Workflow(Staged, Outlined):
         data, handoff = opening(run, self.priority)
         run.parts.definitions[self.pin["key"]] = self
         run.record.context["workflow"] = self.pin | handoff
-        run.record.state, run.record.data = self.initial, {PLACE: Place(data).to_json()}
+        place = Place(data, heartbeat=self.heartbeat_of(self.initial))
+        run.record.state, run.record.data = self.initial, {PLACE: place.to_json()}
+        run.record.due_at = deadline_of(run.record)
         described = describe_models(run, self._models)
         marks = described.get("attributes", {}) | {"workflow_version": self.pin["version"]}
         return described | {"code_version": self.fingerprint[:12], "attributes": marks}

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 import agentreach as ar
+from agentreach.process import faults
 from agentreach.runtime.workflows.steering import enforce_deadlines
 from tests.agents import column
 from tests.runtime.workflows.flows import LEAD, REVIEW, giving, notes
@@ -118,3 +119,18 @@ def test_a_record_that_was_read_before_a_transition_cannot_be_saved_after_it(ws)
         return {"saved": ws.engine.store.swap(replace(read[0], state=REVIEW), read[0].fence)}
 
     assert ws.run(ar.Workflow("w", [first, second]), "go", task_id="t").output["saved"] is False
+
+
+def test_a_task_whose_worker_died_before_its_first_checkpoint_has_a_deadline_too(ws):
+    def die(point):
+        raise Killed
+
+    flow = ar.Workflow("w", [giving()], heartbeat=600)
+    faults.traps.append(die)
+    try:
+        for _ in ("started", "resumed"):
+            with pytest.raises(Killed):
+                ws.run(flow, "go", task_id="t")
+    finally:
+        faults.traps.remove(die)
+    assert enforce_deadlines(ws.engine, time.time() + 601) == ["t"]

@@ -119,5 +119,18 @@ def test_one_states_agent_can_have_a_shadow(ws):
     assert diff.agreement == 0.5
     assert diff.output_fields == {"confidence": 1, "would_go_to": 1}
     assert happened == ["hook", "ship"] * 2
-    spent = "SELECT sum(cost_usd) FROM decisions WHERE batch = 'shadow-COUNT' AND reused IS NULL"
+    spent = "SELECT sum(cost_usd) FROM decisions WHERE batch = 'shadow-COUNT' AND NOT reused"
     assert column(ws, spent) == [2.0]
+
+
+def test_a_state_that_never_gave_an_output_gets_no_shadow(ws):
+    state = ar.State("A", saying(""), shadow=saying("fine"), on_failure="DONE")
+    assert ws.run(ar.Workflow("w", [state]), "go").status == "done"
+    ws.wait_for_shadows()
+    assert column(ws, "SELECT batch FROM tasks") == ["live"]
+
+
+def test_a_replay_can_stub_a_function_by_its_states_name(ws):
+    flow = ar.Workflow("w", [ar.State("SHIP", lambda data: 1 / 0)])
+    case = {"id": "a", "request": "go", "expect": {"contains": "P2"}}
+    assert ws.replay(flow, [case], batch="stubbed", stubs={"SHIP": {"parcel": "P2"}}).passed == 1
