@@ -10,7 +10,7 @@ from agentreach.service.options import Options
 if TYPE_CHECKING:
     from agentreach.workspace import Workspace
 
-_MODULES = ("fastapi", "uvicorn", "httptools", "prometheus_client")
+_MODULES = ("fastapi", "uvicorn", "prometheus_client")
 
 
 def serve(ws: "Workspace", *agents: Any, **options: Any) -> None:

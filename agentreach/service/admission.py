@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 import zlib
+from collections import Counter
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
@@ -35,6 +36,7 @@ class Admission:
     def __init__(self, app: ASGIApp, tokens: Tokens, options: Options, own: OwnMetrics) -> None:
         self._app, self._tokens, self._options, self._own = app, tokens, options, own
         self._allowances: dict[str, tuple[float, float]] = {}
+        self._open: Counter[str] = Counter()
         self._sizes: dict[int, int] = {}
         """The bytes that each open request holds."""
 
@@ -57,14 +59,18 @@ class Admission:
             self._own.refusals.labels(refused.reason).inc()
             await _response(refused, scope)(scope, receive, counted)
         finally:
-            self._sizes.pop(id(scope), None)
+            if self._sizes.pop(id(scope), None) is not None:
+                self._open[scope["state"]["token"].sha256] -= 1
 
     async def _admit(self, request: Request) -> Receive:
         token = request.state.token = self._authenticate(request.headers)
         self._spend(token)
-        if len(self._sizes) >= self._options.max_requests:
+        most = self._options.max_requests
+        # A tenth is kept from any one token, so that none can shut out approvers and Prometheus.
+        if len(self._sizes) >= most or self._open[token.sha256] >= most - most // 10:
             raise overloaded("too many requests are open")
         self._sizes[id(request.scope)] = 0
+        self._open[token.sha256] += 1
         megabytes = self._options.max_body_mb
         if request.scope["path"] == wire.PATH:
             token.require("traces")

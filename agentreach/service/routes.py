@@ -89,7 +89,7 @@ def task_routes(ws: Workspace, runner: Runner) -> APIRouter:
 
     async def own(task_id: str, caller: Caller) -> TaskRecord:
         """Another user's task looks just like one that does not exist."""
-        record = await _served(ws, runner, task_id, caller.token)
+        record = await asyncio.to_thread(_served, ws, runner, task_id, caller.token)
         if not record or record.context["user"]["id"] != caller.user.id:
             raise _no_task()
         return record
@@ -135,7 +135,7 @@ def task_routes(ws: Workspace, runner: Runner) -> APIRouter:
         """Deliver an outside event, and wake the task. The sender learns nothing else of it."""
         token: Token = request.state.token
         token.require("signal")
-        record = await _served(ws, runner, task_id, token)
+        record = await asyncio.to_thread(_served, ws, runner, task_id, token)
         if not record or not token.may_signal(record.context["user"]["id"]):
             raise _no_task()
         await _changing(ws.deliver, task_id, body.name, body.data)
@@ -155,13 +155,11 @@ def approval_routes(ws: Workspace, runner: Runner) -> APIRouter:
     router = APIRouter(prefix="/v1/approvals")
 
     @router.get("")
-    async def pending(caller: Approver) -> Response:
+    def pending(caller: Approver) -> Response:
         """The requests that this user may decide, oldest first, in real values."""
-        found = await asyncio.to_thread(ws.approvals.pending)
-        open_to = [approval for approval in found if not _objection(approval, caller)]
-        return json_response(
-            [a.to_json() for a in open_to if await _served(ws, runner, a.task_id, caller.token)]
-        )
+        open_to = [a for a in ws.approvals.pending() if not _objection(a, caller)]
+        served = [a for a in open_to if _served(ws, runner, a.task_id, caller.token)]
+        return json_response([approval.to_json() for approval in served])
 
     @router.post("/{approval_id:path}/{decision}")
     async def decide(
@@ -171,7 +169,9 @@ def approval_routes(ws: Workspace, runner: Runner) -> APIRouter:
         body: Remark | None = None,
     ) -> Response:
         """Decide one call, and wake its task. Sending the same decision again changes nothing."""
-        record = await _served(ws, runner, approval_id.rpartition(":")[0], caller.token)
+        record = await asyncio.to_thread(
+            _served, ws, runner, approval_id.rpartition(":")[0], caller.token
+        )
         journal = record and await asyncio.to_thread(Journal, ws.engine.store, record.id)
         asked = {approval.id: approval for approval in requests_of(journal)} if journal else {}
         if not (journal and (approval := asked.get(approval_id))):
@@ -193,8 +193,8 @@ def _no_task() -> Refused:
     return Refused(404, "not_found", "no such task, or its state has expired")
 
 
-async def _served(ws: Workspace, runner: Runner, task_id: str, token: Token) -> TaskRecord | None:
-    record = task_id.isprintable() and await asyncio.to_thread(ws.engine.store.get, task_id)
+def _served(ws: Workspace, runner: Runner, task_id: str, token: Token) -> TaskRecord | None:
+    record = task_id.isprintable() and ws.engine.store.get(task_id)
     if record and runner.serves(record) and token.covers(record.context["agent"]):
         return record
     return None

@@ -18,10 +18,10 @@ from agentreach.runtime.run import Run
 from agentreach.runtime.task import Task
 from agentreach.service.options import Options
 from agentreach.service.refusals import Refused, conflict, overloaded
-from agentreach.service.waking import is_ready
 from agentreach.state.journal import Journal
 from agentreach.state.store import TaskRecord
 from agentreach.tools.intents import intents_of
+from agentreach.workers.readiness import is_answered, queue_of
 from agentreach.workspace import Workspace
 
 Value = TypeVar("Value")
@@ -76,6 +76,10 @@ class Runner:
         is_live = context.get("mode") == "live" and context["batch"] == self._options.batch
         return is_live and context["agent"] in self.agents
 
+    def runs(self, record: TaskRecord) -> bool:
+        """A task that was queued for workers is theirs to wake and to recover."""
+        return self.serves(record) and not queue_of(record)
+
     def has_room(self) -> bool:
         return len(self.at_work) < self._options.max_tasks
 
@@ -120,7 +124,7 @@ class Runner:
         """Go on with a task if what it waited for has come. Failing that, a sweep will."""
         try:
             record = self._store.get(task_id)
-            if record and self.serves(record) and is_ready(self._store, record):
+            if record and self.runs(record) and is_answered(self._store, record):
                 await self.resume(record)
         except (Refused, TaskBusy):
             pass

@@ -27,7 +27,7 @@ class _Server(uvicorn.Server):
         self._service = service
         config = uvicorn.Config(
             build_app(service),
-            http="httptools",
+            http="h11",  # httptools takes headers of any size, and from anyone
             ws="none",
             lifespan="off",
             log_config=None,

@@ -8,12 +8,9 @@ from agentreach.protocol.errors import BadInput, TaskBusy
 from agentreach.service.monitoring.own import OwnMetrics
 from agentreach.service.refusals import Refused
 from agentreach.service.runner import Runner
-from agentreach.service.waking import is_for_workers, is_ready
-from agentreach.state.journal import Journal
 from agentreach.state.store import TaskRecord
+from agentreach.workers.readiness import count_recovery, is_answered
 from agentreach.workspace import Workspace
-
-MOST_RECOVERIES = 5
 
 logger = logging.getLogger("agentreach_service")
 
@@ -37,14 +34,11 @@ class Sweeper:
 
     def _sweep(self) -> list[TaskRecord]:
         """The tasks to go on with, the longest forgotten first."""
-        engine, serves = self._ws.engine, self._runner.serves
+        engine, store, runs = self._ws.engine, self._ws.engine.store, self._runner.runs
         self._ws.tasks.sweep()
-        found = [r for r in engine.store.find("running") if serves(r) and not engine.is_held(r)]
-        found += [
-            r for r in engine.store.find("waiting") if serves(r) and is_ready(engine.store, r)
-        ]
+        found = [r for r in store.find("running") if runs(r) and not engine.is_held(r)]
+        found += [r for r in store.find("waiting") if runs(r) and is_answered(store, r)]
         self._left_alone &= {(record.id, record.fence) for record in found}
-        found = [record for record in found if not is_for_workers(record)]
         fresh = [record for record in found if (record.id, record.fence) not in self._left_alone]
         return sorted(fresh, key=lambda record: record.updated_at)
 
@@ -66,17 +60,7 @@ class Sweeper:
         store = self._ws.engine.store
         if store.fence(record.id) != record.fence:
             return False
-        if record.status == "running":
-            _count_recovery(Journal(store, record.id), record)
+        if record.holder is not None:
+            count_recovery(store, record)
         await self._runner.resume(record)
         return True
-
-
-def _count_recovery(journal: Journal, record: TaskRecord) -> None:
-    """A task that kills whoever runs it must not take down one copy after another."""
-    place = f"recovered:{len(journal.starting('step:'))}:{record.state}:"
-    if len(journal.starting(place).keys() - {str(record.fence)}) >= MOST_RECOVERIES:
-        raise BadInput(
-            f"it was recovered {MOST_RECOVERIES} times and got no further; resume or cancel it"
-        )
-    journal.offer(f"{place}{record.fence}", True)

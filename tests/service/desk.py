@@ -95,6 +95,7 @@ async def stand_in(messages):
 
 TOOLS = [pay, wire, offer, slow_pay, hold, nap, peek, crash]
 clerk = ar.Agent("clerk", ar.FunctionModel(stand_in), tools=TOOLS)
+routine = ar.Workflow("routine", [ar.State("WORK", clerk, heartbeat=3)])
 survey = ar.Graph(
     "survey",
     [ar.Node.event("paid", "payment")],

@@ -6,25 +6,16 @@ import secrets
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import httpx2
 from prometheus_client.parser import text_string_to_metric_families
 
 import agentreach as ar
+from tests.servers import eventually
 
 OWNER = "owner-" + "x" * 30
 SETTINGS = "prices:\n  function: {input: 1000, cached_input: 1000, output: 0}\n"
-
-
-def until(condition, seconds=90):
-    """The condition's first true value."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
-    return value
 
 
 def new_workspace(folder):
@@ -40,7 +31,7 @@ def effects(ws):
 
 
 def reached(ws, gate):
-    until((ws.path / f"{gate}.reached").exists)
+    eventually((ws.path / f"{gate}.reached").exists)
 
 
 def headers(token=OWNER, user="ann", roles=None, key=None):
@@ -61,7 +52,7 @@ class Served:
                 env=own | ({"AGENTREACH_TOKEN": OWNER} if env is None else env),
                 stderr=log,
             )
-        self.url = until(self._address)
+        self.url = eventually(self._address)
         self.http = httpx2.Client(base_url=self.url, timeout=120, trust_env=False)
 
     def _address(self):

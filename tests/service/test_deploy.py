@@ -12,7 +12,8 @@ import yaml
 
 from agentreach.service.tokens import Tokens
 from tests.conftest import ROOT
-from tests.service.running import Served, new_workspace, reached, until
+from tests.servers import eventually
+from tests.service.running import Served, new_workspace, reached
 
 DEPLOY = ROOT / "deploy"
 DASHBOARDS = sorted((DEPLOY / "grafana/dashboards").glob("*.json"))
@@ -83,15 +84,15 @@ def prometheus(program, tmp_path_factory):
             command += ["--web.listen-address=127.0.0.1:0"]
             process = subprocess.Popen(command, cwd=ws.path, stderr=file)
         try:
-            until(lambda: "Server is ready" in log.read_text())
+            eventually(lambda: "Server is ready" in log.read_text())
             address = re.search(r'Listening on".* address=(\S+)', log.read_text())[1]
             server = Prometheus(f"http://{address}", (blue, green))
-            until(lambda: server.values("up") == [1, 1])
+            eventually(lambda: server.values("up") == [1, 1])
             blue.submit("hold=forever", wait=0), reached(ws, "forever")
             for round, copy in enumerate(server.copies, 1):
                 work(copy)
                 failures = 'agent_tasks_finished_total{status="failed", agent="clerk"}'
-                until(lambda: server.values(failures) == [round] * 2)  # noqa: B023
+                eventually(lambda: server.values(failures) == [round] * 2)  # noqa: B023
             yield server
         finally:
             process.kill()
@@ -124,7 +125,7 @@ def test_every_query_of_a_dashboard_gives_the_series_that_its_legend_names(prome
             return [row["metric"] for row in rows if row["value"][1] != "NaN"]
 
         named = set(re.findall(r"{{(\w+)}}", target["legendFormat"]))
-        assert all(named <= labels.keys() for labels in until(numbers, 30)), query
+        assert all(named <= labels.keys() for labels in eventually(numbers, 30)), query
 
 
 def test_two_copies_do_not_double_what_a_dashboard_shows(prometheus):
@@ -132,13 +133,13 @@ def test_two_copies_do_not_double_what_a_dashboard_shows(prometheus):
     query = filled(panels["Open tasks"]["targets"][0]["expr"])
     store = prometheus.copies[0].ws.engine.store
     open_tasks = len(store.find("running") + store.find("waiting"))
-    until(lambda: sum(prometheus.values(query)) == open_tasks, 30)
+    eventually(lambda: sum(prometheus.values(query)) == open_tasks, 30)
 
 
 def test_the_alerts_use_real_metrics_and_a_real_denial_fires_one(prometheus):
     for name in {n for rule in RULES for n in re.findall(r"\bagent(?:reach)?_\w+", rule["expr"])}:
         assert prometheus.values(name), name
-    firing = until(lambda: prometheus.api("alerts")["alerts"])
+    firing = eventually(lambda: prometheus.api("alerts")["alerts"])
     assert "AgentCallsDenied" in [alert["labels"]["alertname"] for alert in firing]
 
 

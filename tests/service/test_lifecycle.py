@@ -9,9 +9,10 @@ import httpx2
 import pytest
 
 import agentreach as ar
-from agentreach.service.sweeper import MOST_RECOVERIES, _count_recovery
-from agentreach.state.journal import Journal
-from tests.service.running import Served, effects, new_workspace, reached, until
+from agentreach.workers.readiness import MOST_RECOVERIES, count_recovery
+from tests.agents import with_settings
+from tests.servers import Relay, eventually
+from tests.service.running import OWNER, SETTINGS, Served, effects, new_workspace, reached
 
 
 @pytest.fixture
@@ -28,12 +29,57 @@ def test_sweeps_enforce_deadlines_expire_state_and_notice_decisions_made_elsewhe
         file.write("state: {keep_finished_hours: 0.0005}\n")
     with Served(ws, "desk:clerk") as served:
         ignored = served.submit("offer=ignored").json()["id"]
-        assert "ERR_APPROVAL_EXPIRED" in until(lambda: served.task(ignored)["output"])
+        assert "ERR_APPROVAL_EXPIRED" in eventually(lambda: served.task(ignored)["output"])
         task = served.submit("pay=big", key="k").json()
         ws.approvals.approve(task["waiting_for"][0]["id"], by=ar.User("lead"))
-        until(lambda: served.get(f"/v1/tasks/{task['id']}").status_code == 404)
+        eventually(lambda: served.get(f"/v1/tasks/{task['id']}").status_code == 404)
         assert served.submit("pay=big", key="k").status_code == 409
         assert effects(ws) == ["big"]
+
+
+def test_a_workflow_that_goes_silent_is_sent_to_review_and_goes_on_once_moved(ws):
+    with Served(ws, "desk:routine") as served:
+        task = served.submit("hold=stuck pay=once", agent="routine").json()
+        assert (task["state"], task["waiting_for"][0]["kind"]) == (
+            "AWAITING_HUMAN_REVIEW",
+            "review",
+        )
+        eventually(lambda: served.metrics()("agent_tasks", state=task["state"], status="waiting"))
+        (ws.path / "stuck").touch()
+        ws.tasks.move(task["id"], "WORK", by=ar.User("lead"), reason="try again")
+        eventually(lambda: status(ws, task["id"]) == "done")
+        metrics = served.metrics()
+    assert effects(ws) == ["once"]
+    assert metrics("agent_tasks_finished_total", agent="routine", status="done") == 1
+    assert metrics("agent_state_transitions_total", from_state="WORK", to_state="DONE") == 1
+
+
+def test_copies_that_share_only_a_store_serve_one_task_and_count_it_once(server, tmp_path, cli):
+    env = {"AGENTREACH_STATE_URL": server.new_url(), "AGENTREACH_TOKEN": OWNER}
+    here, there = (new_workspace(tmp_path / name) for name in ("here", "there"))
+    with_settings(there, SETTINGS + "state: {send_traces: true}\n")
+    assert cli(here.path, "collect", env=env).code == 0
+    with Served(here, "desk:clerk", env=env) as blue, Served(there, "desk:clerk", env=env) as green:
+        task = blue.submit("pay=first pay=big", key="k").json()
+        assert green.submit("pay=first pay=big", key="k").json() == task
+        seen = [[s for s in c.metrics().all if s.name == "agent_tasks"] for c in (blue, green)]
+        assert seen[0] == seen[1] != []
+        green.post(f"/v1/approvals/{task['waiting_for'][0]['id']}/approve", user="lead")
+        assert blue.task(task["id"])["status"] == "done"
+        calls = [c.metrics()("agent_tool_calls_total", tool="pay") for c in (blue, green)]
+    assert (calls, sorted(effects(here) + effects(there))) == ([2, None], ["big", "first"])
+
+
+def test_health_fails_while_the_store_is_out_of_reach(redis, ws):
+    with Relay(redis.port) as relay:
+        env = {"AGENTREACH_STATE_URL": relay.reroute(redis.new_url()), "AGENTREACH_TOKEN": OWNER}
+        with Served(ws, "desk:clerk", env=env) as served:
+            assert served.submit("hello").json()["status"] == "done"
+            relay.cut()
+            assert served.get("/healthz").json() == {"status": "unavailable"}
+            relay.is_cut = False
+            eventually(lambda: served.get("/healthz").status_code == 200)
+            assert served.submit("again").json()["status"] == "done"
 
 
 def test_a_killed_copys_tasks_are_finished_by_another_with_no_second_write(ws):
@@ -49,7 +95,7 @@ def test_a_killed_copys_tasks_are_finished_by_another_with_no_second_write(ws):
         assert survivor.task(writing)["waiting_for"][0]["kind"] == "unknown_outcome"
         assert sorted(effects(ws)) == ["first", "second", "third"]
         ws.tasks.reconcile(writing, happened=False)
-        until(lambda: status(ws, writing) == "done")
+        eventually(lambda: status(ws, writing) == "done")
         assert effects(ws).count("write") == 1
 
 
@@ -60,11 +106,11 @@ def test_a_task_that_kills_its_worker_is_left_alone_in_the_end(ws):
         assert served.process.wait(60) == 9
     record = ws.engine.record(task_id)
     for _ in range(MOST_RECOVERIES):
-        _count_recovery(Journal(ws.engine.store, task_id), record)
+        count_recovery(ws.engine.store, record)
         record.fence += 1
         assert ws.engine.store.swap(record, record.fence - 1)
     with Served(ws, "desk:clerk") as served:
-        until(lambda: "got no further" in served.log)
+        eventually(lambda: "got no further" in served.log)
         assert served.metrics()("agent_tasks", status="abandoned") == 1
 
 
@@ -73,7 +119,7 @@ def test_tasks_of_other_batches_are_neither_shown_nor_taken_up(ws):
         task_id = served.submit("hold=go pay=trial", wait=0).json()["id"]
     (ws.path / "go").touch()
     with Served(ws, "desk:clerk") as served:
-        until(lambda: served.metrics()("agentreach_last_sweep_timestamp_seconds"))
+        eventually(lambda: served.metrics()("agentreach_last_sweep_timestamp_seconds"))
         assert served.get(f"/v1/tasks/{task_id}").status_code == 404
     assert (status(ws, task_id), effects(ws)) == ("running", [])
 
@@ -84,7 +130,7 @@ def test_past_its_time_a_drain_hands_tasks_over_but_never_cuts_a_write_short(ws)
         writing = blue.submit("slow_pay=write pay=after", wait=0).json()["id"]
         reached(ws, "thought"), reached(ws, "write")
         blue.process.terminate()
-        until(lambda: green.metrics()("agentreach_tasks_in_flight") == 1)
+        eventually(lambda: green.metrics()("agentreach_tasks_in_flight") == 1)
         assert blue.process.poll() is None
         (ws.path / "write").touch(), (ws.path / "thought").touch()
         assert blue.process.wait(60) == 0
@@ -113,15 +159,15 @@ def test_blue_and_green_swap_under_load_with_no_failed_request_or_task(ws):
         clients = [pool.submit(client) for _ in range(12)]
         try:
             with Served(ws, *options) as green:
-                until(lambda: answered[blue] >= 50)
+                eventually(lambda: answered[blue] >= 50)
                 slow = blue.submit("hold=slow pay=slow", wait=0).json()["id"]
                 blue.process.terminate()
-                until(lambda: blue.get("/healthz").status_code == 503)
+                eventually(lambda: blue.get("/healthz").status_code == 503)
                 in_front[0] = green
-                until(lambda: not is_listening(blue))
+                eventually(lambda: not is_listening(blue))
                 (ws.path / "slow").touch()
                 assert blue.process.wait(60) == 0
-                until(lambda: answered[green] >= 50)
+                eventually(lambda: answered[green] >= 50)
                 stop.set()
                 for future in clients:
                     future.result()

@@ -11,6 +11,7 @@ from agentreach.service.monitoring import totals
 from agentreach.service.monitoring.labels import MOST_VALUES
 from agentreach.service.monitoring.spotlight import PLACES, Spotlight
 from agentreach.tracing.erasing import delete_tasks
+from benchmarks import scripted
 from tests.agents import agent_of, call, with_settings
 from tests.service.running import Served, new_workspace, reached
 
@@ -88,6 +89,13 @@ def test_totals_never_fall_and_unknown_costs_are_counted_apart(ws):
     assert counted(ws, "agent_tasks_finished_total") == {("tester", "done"): 3}
     assert counted(ws, "agent_unpriced_model_calls_total") == {("tester", "function"): 3}
     assert counted(ws, "agent_cost_usd_total") == counted(ws, "agent_tokens_total") == {}
+
+
+def test_events_that_are_loaded_before_their_tasks_start_are_counted_when_it_comes(ws):
+    start, *rest = scripted.task("live", "case", scripted.call("look"), "Done.", agent="a")
+    assert counted(scripted.record(ws, rest), "agent_tool_calls_total") == {}
+    scripted.record(ws, [start])
+    assert [counted(ws, "agent_tool_calls_total") for _ in "12"] == [{("a", "look", "ok"): 1}] * 2
 
 
 def test_a_red_line_counts_once_for_a_task_however_often_it_is_read(ws):

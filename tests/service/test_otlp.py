@@ -24,7 +24,8 @@ from agentreach.service.otlp import wire
 from agentreach.service.otlp.importer import Importer
 from agentreach.service.otlp.spool import SPANS_KEPT, Spool
 from agentreach.service.refusals import Refused
-from tests.service.running import Served, headers, new_workspace, until
+from tests.servers import eventually
+from tests.service.running import Served, headers, new_workspace
 
 MODEL = {"gen_ai.operation.name": "chat", "gen_ai.usage.input_tokens": 100}
 TOOL = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "lookup"}
@@ -72,7 +73,7 @@ def steps(ws, batch):
 
 
 def imported(served):
-    until(lambda: Spool(served.ws.private / "spans.sqlite").backlog()[0] == 0)
+    eventually(lambda: Spool(served.ws.private / "spans.sqlite").backlog()[0] == 0)
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,8 @@ import pytest
 
 import agentreach as ar
 from agentreach.service.tokens import Tokens
-from tests.service.running import Served, effects, headers, new_workspace, reached, until
+from tests.servers import eventually
+from tests.service.running import Served, effects, headers, new_workspace, reached
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +63,7 @@ def test_a_running_task_is_202_and_can_be_cancelled(served):
     assert served.post(f"{path}/reply", {"message": "hurry"}, key="r").status_code == 409
     assert served.post(f"{path}/cancel").json()["error_code"] == "ERR_CANCELLED"
     (served.ws.path / "cancel").touch()
-    until(lambda: served.metrics()("agentreach_tasks_in_flight") == 0)
+    eventually(lambda: served.metrics()("agentreach_tasks_in_flight") == 0)
     assert "never" not in effects(served.ws)
     assert served.post(f"{path}/cancel").status_code == 409
 
@@ -250,11 +251,11 @@ def test_overload_is_refused_and_what_was_accepted_is_finished(tmp_path):
         reached(ws, "full")
         with ThreadPoolExecutor(3) as pool:
             for _ in range(3):
-                pool.submit(until, lambda: served.task(replies[0].json()["id"]).get("output"))
-            until(lambda: served.get("/v1/approvals").status_code == 503)
+                pool.submit(eventually, lambda: served.task(replies[0].json()["id"]).get("output"))
+            eventually(lambda: served.get("/v1/approvals").status_code == 503)
             assert served.get("/healthz").status_code == 200
             (tmp_path / "full").touch()
-        until(lambda: served.task(task_id)["status"] == "done")
+        eventually(lambda: served.task(task_id)["status"] == "done")
         assert served.submit("hold=full pay=2", key="2").json()["status"] == "done"
         assert sorted(effects(ws)) == ["0", "1", "2", "big-late"]
 

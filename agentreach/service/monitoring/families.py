@@ -126,6 +126,11 @@ def _crossings(up_to: str) -> str:
 
 _SOURCES = f"""
     starts AS (FROM task_starts {_OWN}),
+    -- Events that were loaded before their task's start are counted when it comes.
+    begun AS (
+        SELECT task_id, agent, if(load > $since, 0, $since) AS counted_to
+        FROM touched JOIN (SELECT task_id, load FROM starts) USING (task_id)
+    ),
     noted AS (FROM notes {_OWN}),
     asked AS (
         SELECT * EXCLUDE (text) FROM decisions {_OWN} AND NOT reused AND purpose != 'judge'
@@ -134,12 +139,9 @@ _SOURCES = f"""
         SELECT
             task_id, load, status, latency_ms, coalesce(answered_by, 'tool') = 'tool' AS reached,
             -- The name of a tool that does not exist is a model's invention.
-            CASE WHEN answered_by IS DISTINCT FROM 'gateway' OR effect IS NOT NULL THEN tool END
-                AS tool
-        FROM tool_calls {_OWN} AND error_code IS DISTINCT FROM 'ERR_TOOL_UNKNOWN'
-        UNION ALL
-        SELECT task_id, load, status, NULL, false, NULL
-        FROM tool_calls {_OWN} AND error_code = 'ERR_TOOL_UNKNOWN'
+            if(error_code = 'ERR_TOOL_UNKNOWN' OR answered_by = 'gateway' AND effect IS NULL,
+                NULL, tool) AS tool
+        FROM tool_calls {_OWN}
     ),
     moves AS MATERIALIZED (
         SELECT
@@ -179,8 +181,8 @@ def _counting(name: str, family: Family, by: str) -> str:
     return f"""
         SELECT '{name}', [{labels}]::VARCHAR[], {bucket if family.is_histogram else "NULL"},
             count(*), sum(amount)::DOUBLE
-        FROM ({family.rows}) JOIN touched USING (task_id)
-        WHERE load > $since AND amount >= 0 GROUP BY ALL"""
+        FROM ({family.rows}) JOIN begun USING (task_id)
+        WHERE load > counted_to AND amount >= 0 GROUP BY ALL"""
 
 
 def count(

@@ -15,8 +15,8 @@ from agentreach.runtime.run import PLACE
 from agentreach.service.monitoring.families import FAMILIES, count
 from agentreach.service.monitoring.labels import Labels
 from agentreach.service.monitoring.spotlight import PLACES, STAY_SECONDS, Spotlight
-from agentreach.service.waking import is_for_workers
 from agentreach.state.store import TaskRecord
+from agentreach.workers.readiness import queue_of
 from agentreach.workspace import Workspace
 
 SLOW_SECONDS = 60
@@ -74,7 +74,7 @@ class Gauges:
             whose = (str(self._store_id), record.context["batch"], self._agent(record))
             status: str = record.status
             if status == "running" and not self._ws.engine.is_held(record):
-                status = "queued" if is_for_workers(record) else "abandoned"
+                status = "queued" if queue_of(record) else "abandoned"
             state = record.state if PLACE in record.data else record.status
             tasks[*whose, status, self._labels.value("state", state)] += 1
             oldest.setdefault((*whose, status), time.time() - record.updated_at)

@@ -1,5 +1,6 @@
 """A process that turns the spool's traces into tasks, until its standard input closes."""
 
+import gc
 import logging
 import os
 import signal
@@ -10,6 +11,7 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
+import duckdb
 from filelock import FileLock, Timeout
 
 from agentreach.protocol.errors import BadInput, StoreError
@@ -18,10 +20,13 @@ from agentreach.service.otlp.spool import QUIET_SECONDS, Claimed, Spool
 from agentreach.tracing.erasing import delete_tasks
 from agentreach.workspace import Workspace
 
-ROUND_BYTES = 32 * 2**20
+SMALL_ROUND_BYTES, LARGEST_ROUND_BYTES = 4 * 2**20, 32 * 2**20
 POLL_SECONDS = 0.1
 ROUND_SECONDS = 1.0
 """A round has a fixed cost, so a trickle of traces is gathered for this long."""
+
+_PASSING = (StoreError, OSError, MemoryError, duckdb.IOException, duckdb.OutOfMemoryException)
+"""No fault of a trace's, which therefore stays in the spool."""
 
 # Only a task that is made of no more spans than the spool has may give way to them.
 _SUPERSEDED = """
@@ -34,8 +39,8 @@ logger = logging.getLogger("agentreach_service")
 
 
 class Importer:
-    def __init__(self, ws: Workspace, number: int) -> None:
-        self._ws, self._number = ws, number
+    def __init__(self, ws: Workspace, number: int, importers: int = 1) -> None:
+        self._ws, self._number, self._importers = ws, number, importers
         self._spool = Spool(ws.private / "spans.sqlite")
 
     def _seat(self, number: int) -> FileLock:
@@ -45,36 +50,40 @@ class Importer:
     def run(self, ending: threading.Event) -> None:
         while not ending.is_set():
             started = time.monotonic()
-            pause = ROUND_SECONDS if self._try_round() else POLL_SECONDS
-            ending.wait(started + pause - time.monotonic())
+            if not (size := self._try_round()):
+                ending.wait(POLL_SECONDS)
+            elif size < SMALL_ROUND_BYTES:
+                ending.wait(started + ROUND_SECONDS - time.monotonic())
         time.sleep(QUIET_SECONDS)
         while self._try_round():
             pass
 
-    def _try_round(self) -> bool:
+    def _try_round(self) -> int:
         try:
             if self._spool.backlog()[0]:
                 with self._seat(self._number):
                     return self.round()
         except Timeout:
             pass
-        except (StoreError, OSError) as error:
+        except _PASSING as error:
             logger.error("spans wait to be imported: %s", error)
             time.sleep(ROUND_SECONDS)
-        return False
+        return 0
 
-    def round(self) -> bool:
-        """Import some traces that are ready. False if there were none."""
+    def round(self) -> int:
+        """Import a share of the traces that are ready, and return their bytes."""
         for number in self._spool.importers():
             with suppress(Timeout):
                 self._release(number)
         batches = defaultdict(list)
-        for trace in self._spool.claim(self._number, ROUND_BYTES):
+        share = max(SMALL_ROUND_BYTES, self._spool.backlog()[1] // self._importers)
+        claimed = self._spool.claim(self._number, min(share, LARGEST_ROUND_BYTES))
+        for trace in claimed:
             batches[trace.batch].append(trace)
         for batch, traces in batches.items():
             self._remove_superseded(batch, [trace for trace in traces if trace.tries > 1])
             self._spool.finish(traces, self._import(batch, traces))
-        return bool(batches)
+        return sum(len(body) for trace in claimed for body in trace.pieces.values())
 
     def _release(self, number: int) -> None:
         if number == self._number:
@@ -95,7 +104,7 @@ class Importer:
         """Returns how many could not be read. They hold up none of the others."""
         try:
             self._ws.import_otlp([body for t in traces for body in t.pieces.values()], batch)
-        except (StoreError, OSError):
+        except _PASSING:
             raise
         except Exception as error:
             if half := len(traces) // 2:
@@ -117,7 +126,7 @@ def _wait_for_the_service(ending: threading.Event) -> None:
     ending.set()
 
 
-def main(workspace: str, number: str) -> None:
+def main(workspace: str, number: str, importers: str) -> None:
     # A signal for the whole group is the service's to act on.
     for name in (signal.SIGINT, signal.SIGTERM):
         signal.signal(name, signal.SIG_IGN)
@@ -125,7 +134,9 @@ def main(workspace: str, number: str) -> None:
     sys.stderr.isatty = lambda: False  # type: ignore[method-assign]
     ending = threading.Event()
     threading.Thread(target=_wait_for_the_service, args=[ending], daemon=True).start()
-    Importer(Workspace(Path(workspace)), int(number)).run(ending)
+    # An import makes many objects and few cycles.
+    gc.set_threshold(200_000)
+    Importer(Workspace(Path(workspace)), int(number), int(importers)).run(ending)
 
 
 if __name__ == "__main__":

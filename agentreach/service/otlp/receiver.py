@@ -62,7 +62,9 @@ class Receiver:
             for number in range(self._options.importers):
                 if number not in self._importers or self._importers[number].poll() is not None:
                     self._importers[number] = subprocess.Popen(
-                        [*map(str, command), str(number)], stdin=subprocess.PIPE, stdout=2
+                        [*command, str(number), str(self._options.importers)],
+                        stdin=subprocess.PIPE,
+                        stdout=2,
                     )
 
     def close(self, seconds: float) -> None:

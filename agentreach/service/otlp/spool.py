@@ -181,7 +181,8 @@ class Spool:
 def _add(db: sqlite3.Connection, batch: str, piece: Piece, settle_seconds: float) -> int:
     sql = "SELECT span_ids, has_root, bytes FROM traces WHERE batch = ? AND trace_id = ?"
     row = db.execute(sql, [batch, piece.trace_id]).fetchone()
-    known, has_root, size = (set(json.loads(row[0])), *row[1:]) if row else (set(), False, 0)
+    listed, has_root, size = row or ("[]", False, 0)
+    known = set(json.loads(listed))
     new = piece.span_ids - known
     if not new or (row and not size):
         return len(new)
