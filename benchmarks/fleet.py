@@ -22,8 +22,8 @@ class Fleet:
 
     def __exit__(self, *error: object) -> None:
         for worker in self.workers.values():
-            worker.kill()
-            worker.communicate()
+            with worker:
+                worker.kill()
 
     def folder(self, name: str) -> Path:
         (folder := self._root / name).mkdir(exist_ok=True)

@@ -59,17 +59,22 @@ class Diagnosis(Outcome):
 class Doctor:
     root: Path
     private: Path
+    traces: TraceStore
     open_engine: Callable[[], Engine]
 
     def examine(self) -> Diagnosis:
+        state = _run("state", self._state)
+        has_state = state[0].status != "failed"
+        # Reading may fetch workers' traces from the state store.
+        traces = self.traces if has_state else TraceStore(self.traces.folder)
         checks = [
             *_run("folders", self._folders),
-            *_run("traces", self._traces),
+            *_run("traces", lambda: self._traces(traces)),
             *_run("cases", self._cases),
             *_run("models", self._models),
-            *(state := _run("state", self._state)),
+            *state,
         ]
-        if state[0].status != "failed":
+        if has_state:
             checks += [*_run("tasks", self._tasks), *_run("workers", self._workers)]
         return Diagnosis(checks)
 
@@ -85,8 +90,7 @@ class Doctor:
         needed = LEAST_FREE_BYTES + sum(path.stat().st_size for path in traces.glob("*.duckdb"))
         yield "ok" if free > needed else "warning", f"{free / 1e9:,.1f} GB free in {self.root}"
 
-    def _traces(self) -> Findings:
-        traces = TraceStore(self.root / "traces")
+    def _traces(self, traces: TraceStore) -> Findings:
         (row,) = traces.rows("SELECT count(*) AS tasks FROM tasks")
         yield "ok", f"{count(row['tasks'], 'task')} in {traces.path}"
         if rejected := list((traces.folder / "rejected").glob("*")):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from agentreach.process.threads import block_on
+from agentreach.protocol.errors import BadInput
 from agentreach.protocol.users import ANONYMOUS, User, name_set
 from agentreach.runtime.assignment import Assignment, Request, turns_of
 from agentreach.runtime.task import Task
@@ -155,6 +157,7 @@ class Operating(Evaluating):
         try:
             return block_on(worker.work(queue, concurrency, drain_seconds))
         finally:
+            self.wait_for_shadows(drain_seconds)
             engine.parts = own
 
     def collect(self, *, take_over: bool = False) -> dict[str, int]:
@@ -204,20 +207,23 @@ class Operating(Evaluating):
         """Check the folders, traces, cases, state store and workers."""
         from agentreach.upkeep.doctor import Doctor
 
-        return Doctor(self.path, self.private, lambda: self.engine).examine()
+        return Doctor(self.path, self.private, self.traces, lambda: self.engine).examine()
 
     def _wake(self, task_id: str) -> None:
         record = self.engine.store.get(task_id)
         if record and queue_of(record) and os.environ.get("TEMPORAL_ADDRESS"):
-            from agentreach.workers.tasks import wake
+            # Without Temporal's SDK here, the workers' sweep wakes it.
+            with suppress(BadInput):
+                from agentreach.workers.tasks import wake
 
-            block_on(wake(self._queues, record))
+                block_on(wake(self._queues, record))
 
     def _jobs(self, recipe: dict[str, Any], cases: "Sequence[Case]") -> "tuple[list[Job], str]":
         from agentreach.evaluation.replay import case_jobs, setting_of
 
         rest, runnable = dict(recipe), self.load_agent(recipe["agent"])
-        fallbacks, scoring = self._fallbacks(runnable, rest), self._scoring(self.cases(cases), rest)
+        fallbacks = self._fallbacks(runnable, rest)
+        scoring = self._scoring(self.cases(cases), rest, runnable)
         jobs = case_jobs(runnable, cases, fallbacks, scoring)
         return jobs, setting_of(runnable, fallbacks, scoring)
 

@@ -184,6 +184,20 @@ def test_traces_that_outlived_the_state_are_cut_back_and_keep_later_ids_taken(
     assert effects == later == {"a": 1, "b": 1}
 
 
+def test_a_workflow_from_before_its_writes_never_repeats_them(ws, saved, effects, monkeypatch):
+    def prepare(state_data):
+        return {"ready": True}
+
+    flow = ar.Workflow("flow", [prepare, payer(effects)])
+    back_up_at("step_saved", 2, ws, saved, monkeypatch)
+    ws.run(flow, "pay", task_id="t")
+    ws.engine.store.delete(["t"])
+    ws.restore(saved)
+    assert column(ws, "SELECT status FROM tasks") == ["running"]
+    assert (finish(ws, flow, effects).status, effects) == ("done", {"a": 1, "b": 1})
+    assert column(ws, "SELECT count(*) FROM tool_calls WHERE tool = 'pay'") == [2]
+
+
 def test_a_backup_made_under_load_has_whole_tasks(new_store, ws, fresh, saved):
     stop, agent = threading.Event(), payer(Counter())
 

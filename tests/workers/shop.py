@@ -64,3 +64,10 @@ agent = ar.Agent(
     instructions=os.environ.get("SHOP_PROMPT", "Serve the customer."),
     tools=[charge, ship, refund, rush, hold],
 )
+
+
+def file_away(state_data):
+    return {"filed": True}
+
+
+flow = ar.Workflow("flow", [agent, file_away])

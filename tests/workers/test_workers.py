@@ -221,6 +221,13 @@ def test_a_worker_drains_on_sigterm_and_hands_over_what_takes_too_long(fleet, ho
     assert home.tasks.get(task.id).status == "done" and len(world.calls("charge")) == 1
 
 
+def test_a_workflow_runs_on_a_worker(fleet, home, world):
+    fleet.start("worker")
+    task = home.wait(home.submit("shop:flow", "charge").id, SECONDS)
+    assert task.output == {"request": "charge", "shop": "finished", "filed": True}
+    assert column(home, "SELECT status FROM tasks") == ["done"]
+
+
 def cases(count):
     recorded = [{"tool": "charge", "result": "charged"}]
     same = {"recorded": recorded, "expect": {"contains": "finished"}}
