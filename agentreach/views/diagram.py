@@ -3,7 +3,7 @@
 import re
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from unicodedata import east_asian_width
 
@@ -15,6 +15,7 @@ from agentreach.views.layout import Route, Size, Slot, lay_out
 
 TITLE_SIZE, TEXT_SIZE, LINE = 13, 11.5, 15
 MOST_CHARACTERS = 48
+MOST_ARROWS_TO_AN_END = 4
 GREY, BLUE = "#8a8a8a", "#0072B2"
 
 # XML allows no control character, and Mermaid reads a line break as the end of a statement.
@@ -52,7 +53,12 @@ class Arrow:
 
 
 def svg(name: str, boxes: Sequence[Box], arrows: Sequence[Arrow]) -> Markup:
-    edges = [(a.source, a.target, _label_size(a.lines)) for a in arrows]
+    copies = _copies_of_busy_ends(boxes, arrows)
+    boxes = [*boxes, *copies.values()]
+    edges = [
+        (a.source, copies[n].id if n in copies else a.target, _label_size(a.lines))
+        for n, a in enumerate(arrows)
+    ]
     layout = lay_out({box.id: _box_size(box) for box in boxes}, edges)
     routed = list(zip(arrows, layout.routes, strict=True))
     width, height = f"{layout.width:.0f}", f"{layout.height:.0f}"
@@ -72,6 +78,17 @@ def svg(name: str, boxes: Sequence[Box], arrows: Sequence[Arrow]) -> Markup:
         font_size=TEXT_SIZE,
         text_anchor="middle",
     )
+
+
+def _copies_of_busy_ends(boxes: Sequence[Box], arrows: Sequence[Arrow]) -> dict[int, Box]:
+    """By arrow. An end that many lead to is repeated beside each, and its figures stay with one."""
+    copies = {}
+    for end in (box for box in boxes if box.is_round):
+        leading = [number for number, arrow in enumerate(arrows) if arrow.target == end.id]
+        for number in leading[:-1] if len(leading) > MOST_ARROWS_TO_AN_END else ():
+            unused = arrows[number].weight == 0
+            copies[number] = replace(end, id=f"{end.id}\n{number}", lines=[], is_faded=unused)
+    return copies
 
 
 def _element(name: str, *content: Content, **attributes: str | float | None) -> Markup:

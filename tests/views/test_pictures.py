@@ -44,6 +44,14 @@ def test_a_machine_shows_conditions_on_its_edges_and_hooks_on_hover():
     assert 'n0 -->|"confident"| n1' in workflow_reports.flow.to_mermaid()
 
 
+def test_the_picture_of_a_long_machine_grows_in_step_with_it():
+    def size(states):
+        chain = [ar.State(f"S{n}", then={f"S{n + 1}": confident}) for n in range(states)]
+        return len(ar.Workflow("w", [*chain, ar.State(f"S{states}")]).to_svg())
+
+    assert size(80) < 2.2 * size(40)
+
+
 def test_names_stay_text():
     name = '等待 <script>"]; %% `x`'
     flow = ar.Workflow("<b>", [ar.State(name, then={name: {"a\x00|\n<i>": confident}})])

@@ -134,3 +134,19 @@ def test_a_task_whose_worker_died_before_its_first_checkpoint_has_a_deadline_too
     finally:
         faults.traps.remove(die)
     assert enforce_deadlines(ws.engine, time.time() + 601) == ["t"]
+
+
+def test_every_store_keeps_deadlines_moves_and_migrations(new_store, tmp_path):
+    def die(state_data):
+        raise Killed
+
+    ws = ar.Workspace(tmp_path)
+    states = [ar.State("A", giving(a=0)), ar.State("B", die, side_effect_free=True)]
+    with pytest.raises(Killed):
+        ws.run(ar.Workflow("w", states, heartbeat=600), "go", task_id="t")
+    assert enforce_deadlines(ws.engine, time.time() + 300) == []
+    assert enforce_deadlines(ws.engine, time.time() + 601) == ["t"]
+    mended = ar.Workflow("w", [states[0], ar.State("B", giving(b=False))])
+    assert [task.action for task in ws.workflows.migrate(mended).tasks] == ["migrated"]
+    ws.tasks.move("t", "B", by=LEAD, reason="mended")
+    assert ws.resume(mended, "t").output == {"request": "go", "a": 0, "b": False}
