@@ -25,6 +25,9 @@ from agentreach.service.tokens import Tokens
 from agentreach.workspace import Workspace
 
 HEALTH_SECONDS = 3.0
+ScrapeTimeout = Annotated[
+    float | None, Header(alias="X-Prometheus-Scrape-Timeout-Seconds", gt=0, le=3600)
+]
 
 
 class Service:
@@ -42,7 +45,7 @@ class Service:
             return "draining"
         # One probe at a time, since anyone may ask.
         if self._probe is None or self._probe.done():
-            self._probe = asyncio.create_task(self.runner.do(self._store_answers()))
+            self._probe = asyncio.create_task(self.runner.do(self._store_answers(), patience=None))
         done, _ = await asyncio.wait([self._probe], timeout=HEALTH_SECONDS)
         return "ok" if done and done.pop().result() else "unavailable"
 
@@ -84,10 +87,11 @@ def build_app(service: Service) -> ASGIApp:
         return wire.success(encoding, late)
 
     @app.get("/metrics")
-    async def metrics(request: Request) -> Response:
+    async def metrics(request: Request, timeout: ScrapeTimeout = None) -> Response:
         """For Prometheus."""
         request.state.token.require("metrics")
-        return Response(await service.metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        text = await service.metrics.text(timeout and 0.8 * timeout)
+        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @app.api_route("/healthz", methods=["GET", "HEAD"], include_in_schema=False)
     async def healthz() -> Response:

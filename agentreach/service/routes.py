@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from urllib.parse import unquote
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from agentreach.protocol.documents import Document, suggest
 from agentreach.protocol.errors import BadInput
@@ -26,7 +26,12 @@ Key = Annotated[str, Header(alias="Idempotency-Key", min_length=1, max_length=40
 Words = Annotated[str, Field(max_length=2000)]
 
 
-class Submission(Document):
+class Body(Document):
+    # FastAPI must build these at once, or pydantic warns at the first request.
+    model_config = ConfigDict(defer_build=False)
+
+
+class Submission(Body):
     request: str | list[str]
     """What the user says: one turn or several."""
     agent: str | None = None
@@ -34,15 +39,15 @@ class Submission(Document):
     tags: Annotated[list[Annotated[str, Field(max_length=100)]], Field(max_length=20)] = []
 
 
-class Answer(Document):
+class Answer(Body):
     message: str
 
 
-class Remark(Document):
+class Remark(Body):
     note: Words | None = None
 
 
-class Event(Document):
+class Event(Body):
     name: str
     data: Any = None
 
@@ -172,7 +177,7 @@ def approval_routes(ws: Workspace, runner: Runner) -> APIRouter:
         record = await asyncio.to_thread(
             _served, ws, runner, approval_id.rpartition(":")[0], caller.token
         )
-        journal = record and await asyncio.to_thread(Journal, ws.engine.store, record.id)
+        journal = await asyncio.to_thread(Journal, ws.engine.store, record.id) if record else None
         asked = {approval.id: approval for approval in requests_of(journal)} if journal else {}
         if not (journal and (approval := asked.get(approval_id))):
             raise Refused(404, "not_found", "no such approval")

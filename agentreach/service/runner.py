@@ -28,6 +28,7 @@ Value = TypeVar("Value")
 Work = Callable[[], Coroutine[Any, Any, Task]]
 
 POLL_SECONDS = 0.1
+STALLED_SECONDS = 15.0
 
 logger = logging.getLogger("agentreach_service")
 
@@ -68,8 +69,21 @@ class Runner:
             except (SystemExit, KeyboardInterrupt):
                 logger.error("a task's own code tried to end the process")
 
-    async def do(self, work: Coroutine[Any, Any, Value]) -> Value:
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
+    async def do(
+        self, work: Coroutine[Any, Any, Value], patience: float | None = STALLED_SECONDS
+    ) -> Value:
+        """If a lost store or a task's code holds the loop up, the work is refused, not begun."""
+        settled = threading.Lock()
+
+        async def unless_refused() -> Any:
+            return await work if settled.acquire(blocking=False) else work.close()
+
+        future = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(unless_refused(), self._loop))
+        await asyncio.wait([future], timeout=patience)
+        if settled.acquire(blocking=False):
+            raise overloaded("the service is held up")
+        result: Value = await future
+        return result
 
     def serves(self, record: TaskRecord) -> bool:
         context = record.context

@@ -62,7 +62,7 @@ class _Server(uvicorn.Server):
             finally:
                 for task in rounds:
                     task.cancel()
-                await service.runner.do(service.runner.drain())
+                await service.runner.do(service.runner.drain(), patience=None)
                 left = max(0, (service.runner.stop_by or 0) - time.monotonic())
                 await asyncio.gather(
                     asyncio.to_thread(service.receiver.close, left),

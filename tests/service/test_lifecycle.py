@@ -1,5 +1,7 @@
 """Sweeps, deaths, drains and the swap of one copy for another."""
 
+import asyncio
+import signal
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -9,10 +11,13 @@ import httpx2
 import pytest
 
 import agentreach as ar
+from agentreach.service.options import Options
+from agentreach.service.refusals import Refused
+from agentreach.service.runner import Runner
 from agentreach.workers.readiness import MOST_RECOVERIES, count_recovery
-from tests.agents import with_settings
+from tests.agents import agent_of, with_settings
 from tests.servers import Relay, eventually
-from tests.service.running import OWNER, SETTINGS, Served, effects, new_workspace, reached
+from tests.service.running import OWNER, SETTINGS, Served, effects, headers, new_workspace, reached
 
 
 @pytest.fixture
@@ -39,7 +44,7 @@ def test_sweeps_enforce_deadlines_expire_state_and_notice_decisions_made_elsewhe
 
 def test_a_workflow_that_goes_silent_is_sent_to_review_and_goes_on_once_moved(ws):
     with Served(ws, "desk:routine") as served:
-        task = served.submit("hold=stuck pay=once", agent="routine").json()
+        task = served.submit("do hold=stuck pay=once now", agent="routine").json()
         assert (task["state"], task["waiting_for"][0]["kind"]) == (
             "AWAITING_HUMAN_REVIEW",
             "review",
@@ -77,6 +82,9 @@ def test_health_fails_while_the_store_is_out_of_reach(redis, ws):
             assert served.submit("hello").json()["status"] == "done"
             relay.cut()
             assert served.get("/healthz").json() == {"status": "unavailable"}
+            hurried = headers() | {"X-Prometheus-Scrape-Timeout-Seconds": "1"}
+            text = served.http.get("/metrics", headers=hurried).text
+            assert 'agentreach_metrics_up{part="state"} 0.0' in text
             relay.is_cut = False
             eventually(lambda: served.get("/healthz").status_code == 200)
             assert served.submit("again").json()["status"] == "done"
@@ -137,6 +145,46 @@ def test_past_its_time_a_drain_hands_tasks_over_but_never_cuts_a_write_short(ws)
         assert [green.task(id)["status"] for id in (thinking, writing)] == ["done", "done"]
     assert sorted(effects(ws)) == ["a", "after", "b", "write"]
     assert ws.traces.rows("FROM notes WHERE topic = 'outcome_unknown'") == []
+
+
+def test_while_the_tasks_loop_is_held_up_work_is_refused_and_never_begun(ws):
+    runner = Runner(ws, [agent_of([], "hi")], Options())
+    holding, go_on = threading.Event(), threading.Event()
+
+    async def block():
+        holding.set()
+        go_on.wait(60)
+
+    async def scenario():
+        blocked = asyncio.create_task(runner.do(block()))
+        await asyncio.to_thread(holding.wait, 60)
+        with pytest.raises(Refused, match="held up"):
+            await runner.do(runner.submit("tester", "a", ar.User("ann"), "a", []), patience=0.01)
+        go_on.set()
+        await blocked
+        return await runner.do(runner.submit("tester", "b", ar.User("ann"), "b", []))
+
+    accepted = asyncio.run(scenario())
+    assert [task["task_id"] for task in ws.tasks.overview()] == [accepted]
+
+
+FROM_PYTHON = """
+import agentreach as ar, desk
+from agentreach.service import serve
+serve(ar.Workspace(), ar.Rollout(desk.clerk, desk.clerk.but(name="new")), port=0, drain_seconds=600)
+"""
+
+
+def test_from_python_a_rollout_is_served_and_a_second_ctrl_c_ends_the_drain(ws):
+    ws = with_settings(ws, "rollout: {stage: all}\n")
+    with Served(ws, program=FROM_PYTHON) as served:
+        assert served.submit("hello", agent=None).json()["agent"] == "new"
+        task_id = served.submit("hold=never", agent=None, wait=0).json()["id"]
+        served.process.send_signal(signal.SIGINT)
+        eventually(lambda: not is_listening(served))
+        served.process.send_signal(signal.SIGINT)
+        assert (served.process.wait(60), "Traceback" in served.log) == (0, False)
+    assert (status(ws, task_id), ws.engine.record(task_id).holder) == ("running", None)
 
 
 def test_blue_and_green_swap_under_load_with_no_failed_request_or_task(ws):

@@ -19,7 +19,7 @@ def served(tmp_path_factory):
     ws = new_workspace(tmp_path_factory.mktemp("订单 desk"))
     with Served(ws, "desk:clerk", "desk:survey", "--sweep-seconds", 3600) as served:
         yield served
-        assert "Traceback" not in served.log
+        assert served.log.count("\n") == 1, served.log
 
 
 @pytest.fixture

@@ -37,21 +37,26 @@ class Metrics:
         self._expected = {options.otlp_batch: ["(imported)"]}
         self._expected[options.batch] = [names.value("agent", name) for name in runner.agents]
         self._scrape: asyncio.Task[bytes] | None = None
+        self._part = "state"
         self.own = OwnMetrics()
         self.own.capacity.set(options.max_tasks)
         self.own.in_flight.set_function(lambda: len(runner.at_work))
 
-    async def text(self) -> bytes:
-        """Scrapes that overlap share one reading."""
+    async def text(self, seconds: float | None) -> bytes:
+        """Scrapes that overlap share one reading. One that runs out of time says what held it."""
         if self._scrape is None or self._scrape.done():
             self._scrape = asyncio.create_task(asyncio.to_thread(self._text))
-        return await asyncio.shield(self._scrape)
+        done, _ = await asyncio.wait([self._scrape], timeout=seconds)
+        if done:
+            return done.pop().result()
+        self.own.part_up.labels(self._part).set(0)
+        return generate_latest(self.own.registry)
 
     def _text(self) -> bytes:
         return generate_latest(self) + generate_latest(self.own.registry)
 
     def collect(self) -> list[Metric]:
-        """A source that cannot be read takes none of the others with it."""
+        """A part that cannot be read takes none of the others with it."""
         found: list[Metric] = []
         records: list[TaskRecord] = []
         tallies: dict[str, Tally] = {}
@@ -68,14 +73,15 @@ class Metrics:
         return found + [self._family(*item, tallies) for item in FAMILIES.items()]
 
     @contextmanager
-    def _reading(self, source: str) -> Iterator[None]:
+    def _reading(self, part: str) -> Iterator[None]:
+        self._part = part
         try:
             yield
         except (StoreError, OSError, duckdb.Error) as error:
-            logger.error("metrics lack the %s: %s", source, error)
-            self.own.source_up.labels(source).set(0)
+            logger.error("metrics lack the %s: %s", part, error)
+            self.own.part_up.labels(part).set(0)
         else:
-            self.own.source_up.labels(source).set(1)
+            self.own.part_up.labels(part).set(1)
 
     def _of_the_spool(self) -> Iterator[Metric]:
         traces, _ = self._spool.backlog()

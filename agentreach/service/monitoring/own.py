@@ -30,4 +30,4 @@ class OwnMetrics:
         self.last_sweep = gauge("last_sweep_timestamp_seconds", "When a sweep last succeeded.")
         self.in_flight = gauge("tasks_in_flight", "Tasks at work in this copy.")
         self.capacity = gauge("tasks_capacity", "How many tasks this copy takes at once.")
-        self.source_up = gauge("metrics_up", "0 if a part could not be read.", "part")
+        self.part_up = gauge("metrics_up", "0 if a part could not be read.", "part")

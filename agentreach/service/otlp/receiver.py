@@ -15,7 +15,7 @@ from agentreach.service.otlp import wire
 from agentreach.service.otlp.spool import Spool
 from agentreach.service.refusals import overloaded
 
-CHECK_SECONDS = 5.0
+CHECK_SECONDS = 15.0
 
 logger = logging.getLogger("agentreach_service")
 
@@ -25,7 +25,7 @@ class Receiver:
 
     def __init__(self, workspace: Path, private: Path, options: Options) -> None:
         self.spool = Spool(private / "spans.sqlite")
-        self._workspace, self._options = workspace, options
+        self._workspace, self._options = str(workspace), options
         self._importers: dict[int, subprocess.Popen[bytes]] = {}
         self._starting = threading.Lock()
 

@@ -36,7 +36,7 @@ CREATE TABLE traces (
 );
 CREATE INDEX waiting ON traces (ready_at, bytes) WHERE ready_at IS NOT NULL;
 CREATE INDEX claimed ON traces (importer) WHERE importer IS NOT NULL;
-CREATE INDEX imported ON traces (bytes > 0, imported_at) WHERE ready_at IS NULL;
+CREATE INDEX imported ON traces (bytes > 0, imported_at, bytes) WHERE ready_at IS NULL;
 CREATE TABLE pieces (id INTEGER PRIMARY KEY AUTOINCREMENT, trace INTEGER, body BLOB);
 CREATE INDEX pieces_of ON pieces (trace);
 CREATE TABLE totals AS SELECT 0 AS unreadable;
