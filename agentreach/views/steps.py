@@ -90,8 +90,8 @@ def line(task_id: str, entry: Entry, live: bool, *extra: Content, mark: str = ""
     summary = tag(
         "summary",
         tag("span.quiet.place", position, title=place_name(entry.place) or None),
-        tag("span.kind", entry.name, within),
-        tag("div.gist", gist(entry)),
+        tag("span.kind", entry.name),
+        tag("div.gist", within, gist(entry)),
         extra,
     )
     name = ".".join(filter(None, ("details.step", f"is-{entry.kind}", mark)))

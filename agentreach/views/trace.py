@@ -33,6 +33,7 @@ TONES: dict[str, Tone] = {
     "diverged": "warn",
     "waiting": "warn",
 }
+MOST_DETAIL = 300
 LINES_IN_VIEW = 40
 MOST_STATIC_LINES = 400
 MOST_LIVE_LINES = 1200
@@ -69,12 +70,15 @@ def head(result: Trace, live: bool) -> Content:
         failed_checks(result),
         _contrast(result, result.contrast, live) if result.contrast else None,
     ]
-    others = [s for s in result.scores if s not in result.checks or s["passed"]]
+    more = any(
+        score not in result.checks or score["passed"] or len(score["detail"] or "") > MOST_DETAIL
+        for score in result.scores
+    )
     return [
         tag("div.quiet", " · ".join(names)),
         tag("div.quiet", " · ".join(filter(None, facts))),
         notice(why, tone=TONES.get(result.outcome, "plain")) if any(why) else None,
-        details(f"All scores ({len(result.scores):,})", _scores(result)) if others else None,
+        details(f"All scores ({len(result.scores):,})", _scores(result)) if more else None,
     ]
 
 
@@ -84,7 +88,7 @@ def failed_checks(result: Trace) -> list[Markup]:
 
 
 def _check(score: Row) -> Markup:
-    detail = f": {say.shortened(score['detail'], 1500)}" if score["detail"] else None
+    detail = f": {say.shortened(score['detail'], MOST_DETAIL)}" if score["detail"] else None
     return tag("div", outcome_badge(verdict_of(score)), " ", tag("code", score["scorer"]), detail)
 
 
@@ -93,7 +97,7 @@ def _scores(result: Trace) -> Markup:
         (
             outcome_badge(verdict_of(score)),
             score["scorer"],
-            say.shortened(score["detail"] or "", 1500),
+            say.shortened(score["detail"] or "", 20 * MOST_DETAIL),
             "counts" if score in result.checks else "superseded",
             "" if score["value"] is None else say.number(score["value"]),
         )

@@ -35,7 +35,7 @@ def shop(tmp_path_factory):
 @pytest.fixture(scope="module")
 def session(shop, missing, tmp_path_factory):
     with (
-        browser_tab(missing, viewport={"width": 1400, "height": 1000}) as (tab, outside),
+        browser_tab(missing, viewport={"width": 1400, "height": 1600}) as (tab, outside),
         lab(shop.path, tmp_path_factory.mktemp("home")) as server,
     ):
         yield tab, server, outside
@@ -44,7 +44,7 @@ def session(shop, missing, tmp_path_factory):
 
 def assert_text_stayed_text(tab, outside):
     assert tab.evaluate("window.ran") is None
-    assert tab.locator(".jp-OutputArea :is(img, mjx-container)").count() == 0
+    assert tab.locator(":is(.jp-RenderedHTML, .explorer) :is(img, mjx-container)").count() == 0
     assert outside == []
 
 
@@ -110,11 +110,14 @@ def test_charts_are_drawn_and_static_results_keep_their_text(shop, session):
         'import agentreach as ar\nws = ar.Workspace.for_notebook(".")\nws.trace("good")',
         'ws.sql("select request from tasks")',
         'ws.health("live", by="tool").tool_chart()',
+        'from IPython.display import Latex\nLatex("$y$")',
     ]
     notebook = nbformat.read(shop.path / "notebooks/explore.ipynb", 4)
     notebook.cells = list(map(nbformat.v4.new_code_cell, cells))
     nbformat.write(notebook, shop.path / "notebooks/mine.ipynb")
     run_notebook(tab, server, "mine")
     expect(tab.locator(".js-plotly-plot .barlayer .point")).to_have_count(2)
+    # Once real mathematics is typeset, the dollar signs above have had their turn.
+    expect(tab.locator(".jp-RenderedLatex mjx-container")).to_have_count(1)
     expect(tab.locator(".jp-RenderedHTML .is-user")).to_contain_text(ODD)
     assert_text_stayed_text(tab, outside)

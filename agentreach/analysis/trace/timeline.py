@@ -120,7 +120,7 @@ def _notes(trace: TaskTrace) -> Iterator[Entry]:
         text = ", ".join(f"{name}={shown(value, 2000)}" for name, value in facts.items())
         if topic == "retry":
             yield Entry("retry", "", text, note.get("time"), wait)
-        elif topic != "outline":
+        elif topic != "outline" and (topic, facts.get("outcome")) != ("node", "ok"):
             yield Entry("note", topic.replace("_", " "), text, note.get("time"))
 
 
