@@ -1,6 +1,7 @@
 """The main thread of a task whose work is done in other threads: what the user says and is told."""
 
 from collections.abc import Iterable, Iterator
+from itertools import count
 
 from agentreach.protocol.messages import Message
 from agentreach.runtime.agent import Agent
@@ -8,10 +9,17 @@ from agentreach.runtime.context.clock import turn_clock
 from agentreach.runtime.loop import Conversation, wants_answer
 from agentreach.runtime.questions import tell
 from agentreach.runtime.run import Run
+from agentreach.state.journal import Journal
 from agentreach.tools.declaration import Tool
 from agentreach.tracing.transcript import Transcript
 
 RECENT_MESSAGES = 7
+_REQUEST = "request:"
+
+
+def latest_request(journal: Journal) -> int:
+    """The number of the request that a task has got to, from 1."""
+    return next(number for number in count(1) if not journal.latest(f"{_REQUEST}{number + 1}"))
 
 
 class Dialogue:
@@ -44,6 +52,8 @@ class Dialogue:
             turn = self._hear()
             if is_request:
                 self._requests += 1
+                if self._requests > 1:
+                    self.run.journal.offer(f"{_REQUEST}{self._requests}", True)
                 yield turn
 
     def answer_to(self, question: str, thread: str) -> Message | None:

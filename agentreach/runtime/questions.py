@@ -18,6 +18,7 @@ from agentreach.runtime.run import Run
 from agentreach.tracing.transcript import Preamble, Transcript
 
 CORRECTIONS = 1
+ANY_OBJECT = {"type": "object"}
 BAD_ANSWERS = (ErrorCode.ERR_PROTOCOL_VIOLATION, ErrorCode.ERR_REPLY_CUT_OFF)
 
 
@@ -109,4 +110,7 @@ def _read(text: str, schema: dict[str, Any]) -> tuple[Any, list[str]]:
         value = plain(json.loads(bare))
     except (ValueError, RecursionError) as error:
         return None, [f"it is not JSON ({error})"]
-    return value, breaches(schema, value)
+    # Loading the validator takes most of a second, and finding slots does not need it.
+    return value, [] if schema == ANY_OBJECT and isinstance(value, dict) else breaches(
+        schema, value
+    )

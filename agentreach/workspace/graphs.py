@@ -1,5 +1,6 @@
 """Outside events for task graphs, and the requests that no graph took."""
 
+import asyncio
 from typing import TYPE_CHECKING, Any, cast
 
 from agentreach.process.threads import block_on
@@ -41,6 +42,8 @@ class Graphs(Running):
 
         deliver(self.engine, task_id, event, data)
         if agent is None:
+            if wake := self.approvals.when_decided:
+                await asyncio.to_thread(wake, task_id)
             return self.tasks.get(task_id)
         return await when_released(task_id, lambda: self.aresume(agent, task_id, shadow=shadow))
 

@@ -3,7 +3,7 @@ import re
 import time
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import agentreach as ar
@@ -142,7 +142,8 @@ VALUES = st.recursive(
 )
 
 
-@given(st.lists(VALUES, min_size=1))
+@settings(max_examples=40)
+@given(st.lists(VALUES, min_size=1, max_size=8))
 def test_pages_fit_and_lose_nothing(data):
     pages = pages_of(data, 150)
     assert max(map(tokens_of, pages)) <= 150

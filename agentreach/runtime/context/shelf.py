@@ -95,11 +95,12 @@ class Shelf:
     async def fit(self, call: ToolCall, text: str, step: str) -> str:
         """What the model is shown of a result."""
         budget = self._budget
-        if not budget or call.name == READ_PAGE or surely_under(len(text), budget.whole_tokens):
+        if not budget or call.name == READ_PAGE:
             return text
-        tokens, contract = estimate_tokens(text), self.contract(call.name)
+        contract = self.contract(call.name)
         declared = contract is not None and bool(contract.fields or contract.most_items)
-        if tokens < budget.whole_tokens or (tokens <= budget.result_tokens and not declared):
+        cut_from = budget.whole_tokens if declared else budget.result_tokens + 1
+        if surely_under(len(text), cut_from) or (tokens := estimate_tokens(text)) < cut_from:
             return text
         whole = Result.parse(text)
         if whole.verbatim is not None or whole.code:

@@ -14,6 +14,7 @@ from agentreach.protocol.messages import ToolCall
 from agentreach.protocol.stops import TaskFailed, Waiting
 from agentreach.runtime.actions import event_of
 from agentreach.runtime.assignment import check_name
+from agentreach.runtime.dialogue import latest_request
 from agentreach.runtime.engine import Engine, is_resumable
 from agentreach.runtime.run import Run, step_id
 from agentreach.runtime.task import Task
@@ -23,7 +24,6 @@ from agentreach.tracing.transcript import Transcript
 
 WAIT = "wait_for_event"
 """An event is traced as a call of this name, so that a case records it like any result."""
-_EVENT = "event:"
 _POLL_SECONDS = 0.05
 _BUSY_SECONDS = 30
 
@@ -37,9 +37,9 @@ def deliver(engine: Engine, task_id: str, name: str, data: Any) -> None:
     if len(dump_json(entry)) > MAX_RESULT_CHARACTERS // 2:
         raise BadInput(f"an event is limited to {MAX_RESULT_CHARACTERS // 2:,} characters")
     journal = Journal(engine.store, task_id, new=True)
-    if is_resumable(record) and journal.offer(_EVENT + name, entry, flush=True):
+    if is_resumable(record) and journal.offer(_key(journal, name), entry, flush=True):
         return
-    if (earlier := journal.latest(_EVENT + name)) is None:
+    if (earlier := journal.latest(_key(journal, name))) is None:
         raise BadInput(f"task {task_id} has already ended as {record.status}")
     if earlier != entry:
         problem = "was delivered with other data" if "data" in earlier else "came too late"
@@ -84,9 +84,15 @@ def waiting_since(run: Run, thread: str) -> float | None:
     return since
 
 
+def _key(journal: Journal, name: str) -> str:
+    """What came for one request must not answer the same wait of the next."""
+    number = latest_request(journal)
+    return f"event:{name}" if number == 1 else f"event@{number}:{name}"
+
+
 def _delivered(run: Run, thread: str, name: str, timeout: float | None) -> Result:
     real_name = run.vault.restore(name)
-    key, due_at = _EVENT + real_name, None
+    key, due_at = _key(run.journal, real_name), None
     if run.mode == "shadow":
         live = run.record.context["start"].get("parent_task_id", "")
         entry = json.loads(run.parts.store.entry(live, key) or "null")
@@ -99,18 +105,10 @@ def _delivered(run: Run, thread: str, name: str, timeout: float | None) -> Resul
             run.journal.offer(key, {"expired": True})
         entry = run.journal.latest(key)
     if entry is None:
-        reason = f"waits for the event {name}"
-        raise Waiting({"kind": "event", "name": real_name, "reason": reason, "due_at": due_at})
+        need = {"kind": "event", "name": real_name, "entry": key, "due_at": due_at}
+        raise Waiting(need | {"reason": f"waits for the event {name}"})
     source: Any = "tool" if run.mode == "live" else "live"
     if "data" in entry:
         return Result(entry["data"], answered_by=source)
     error = f"the event {name} did not come in time"
     return Result(code=ErrorCode.ERR_TOOL_TIMEOUT, error=error, answered_by=source)
-
-
-def with_late_arrivals(run: Run, waiting: Waiting) -> Waiting:
-    """An event that came while other nodes ran makes the task due at once."""
-    for need in waiting.needs:
-        if need["kind"] == "event" and run.journal.latest(_EVENT + need["name"]):
-            need["due_at"] = time.time()
-    return waiting

@@ -14,11 +14,10 @@ from agentreach.protocol.stops import TaskFailed, Waiting
 from agentreach.runtime.dialogue import Dialogue
 from agentreach.runtime.graphs.graph import REQUEST, Graph
 from agentreach.runtime.graphs.slots import NO_DEFAULT, Slot
-from agentreach.runtime.questions import ask_for_json_or_none
+from agentreach.runtime.questions import ANY_OBJECT, ask_for_json_or_none
 
 MOST_ASKINGS = 3
 LEAVE_OUT = "Give only the values that the user has stated, exactly as stated. Never guess one."
-_ANY_OBJECT = {"type": "object"}
 
 
 def listed(slots: Sequence[Slot]) -> str:
@@ -103,7 +102,7 @@ class Filling:
             return {}
         instructions = f"Find these values, by name: {listed(self.open)}\n{LEAVE_OUT}"
         asked = (self._dialogue.run, thread, self._model, instructions, messages)
-        return await ask_for_json_or_none(*asked, _ANY_OBJECT) or {}
+        return await ask_for_json_or_none(*asked, ANY_OBJECT) or {}
 
     def _take(self, found: dict[str, Any]) -> dict[str, str]:
         """Settle the slots that have a usable value, and say what is wrong with the others."""

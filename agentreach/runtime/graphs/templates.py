@@ -13,7 +13,6 @@ from agentreach.runtime.agent import Agent
 from agentreach.runtime.assignment import check_name
 from agentreach.runtime.dialogue import Dialogue
 from agentreach.runtime.engine import outline_note
-from agentreach.runtime.graphs.events import with_late_arrivals
 from agentreach.runtime.graphs.execution import Execution
 from agentreach.runtime.graphs.filling import LEAVE_OUT, Filling, listed
 from agentreach.runtime.graphs.graph import Graph
@@ -123,7 +122,7 @@ async def _fulfil(
     await filling.begin(found)
     execution = Execution(graph, run, filling.thread, filling.values)
     while not await execution.advance():
-        waiting = with_late_arrivals(run, Waiting(*execution.waits))
+        waiting = Waiting(*execution.waits)
         slot = next((slot for slot in filling.open if slot.name in execution.wanted), None)
         # A replay has no waits, and must meet the questions in the same order. So a question is
         # held back while a node behind a wait might yet want an earlier one.

@@ -402,6 +402,14 @@ def test_events_come_in_any_order_once_each_and_replay(ws):
     assert unrecorded.diverged == 1
 
 
+def test_a_second_request_waits_for_its_own_event(ws):
+    graph = Graph("g", [Node.event("paid")], output="{paid}")
+    task = ws.deliver(ws.run(graph, "one").id, "paid", 1, agent=graph)
+    assert ws.reply(graph, task.id, "two").status == "waiting"
+    assert ws.deliver(task.id, "paid", 2, agent=graph).output == 2
+    replays_alike(ws, graph)
+
+
 def test_an_event_that_comes_while_the_task_runs_is_not_lost(ws):
     started, go_on = threading.Event(), threading.Event()
     hold = ar.tool(effect="read", name="hold")(lambda: started.set() or go_on.wait(30))
