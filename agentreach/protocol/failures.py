@@ -1,6 +1,7 @@
 """Sort exceptions into kinds, for tools and models alike, without importing any HTTP library."""
 
 import time
+from asyncio import CancelledError
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from traceback import walk_tb
@@ -114,6 +115,14 @@ def classify(error: BaseException) -> Failure:
         # Even a refusal cannot vouch for a request whose answer never came.
         return Failure(ErrorCode.ERR_REFUSED, str(error), in_doubt=failure.in_doubt)
     return failure
+
+
+def was_cut_short(error: BaseException) -> bool:
+    """Whether a coroutine was cancelled from outside, and did not end by itself."""
+    return isinstance(error, CancelledError) or (
+        isinstance(error, TimeoutError)
+        and any(isinstance(e, CancelledError) for e in _causes(error))
+    )
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

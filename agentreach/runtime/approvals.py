@@ -15,7 +15,7 @@ from agentreach.runtime.engine import Engine
 from agentreach.runtime.run import Run
 from agentreach.state.journal import Journal
 from agentreach.state.store import FINISHED
-from agentreach.tools.approvals import REQUEST, VERDICT, Approval, Decision, requests_of
+from agentreach.tools.approvals import REQUEST, VERDICT, Approval, Decision, requests_of, spell_call
 from agentreach.tools.invocation import call_users_function
 
 WEBHOOK_VARIABLE = "AGENTREACH_APPROVAL_WEBHOOK"
@@ -109,8 +109,10 @@ def _undecided(journal: Journal) -> list[Approval]:
 
 def _pseudonymous(approval: Approval, run: Run) -> dict[str, Any]:
     fields = approval.to_json()
-    private = ("args", "preview", "requested_by", "reason", "trigger")
-    return fields | {name: run.vault.value(fields[name]) for name in private}
+    private = {name: run.vault.value(fields[name]) for name in ("args", "requested_by", "reason")}
+    # The tool's own wording may have changed a value beyond recognition, so it is not sent.
+    private["preview"] = spell_call(approval.tool, private["args"])
+    return fields | private | {"trigger": approval.trigger.partition(" (")[0]}
 
 
 def _post(url: str, body: dict[str, Any]) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from agentreach.models import Model
 from agentreach.pricing import PriceList
+from agentreach.privacy.streams import RestoredStream
 from agentreach.protocol.errors import AgentreachError, BadInput, ErrorCode
 from agentreach.protocol.events import Decided, Purpose
 from agentreach.protocol.failures import classify
@@ -85,8 +86,9 @@ def final_text(decision: Decided) -> str:
     if stop_reason in ("length", "error"):
         reason = "the model's answer was cut off, by its token limit or by its provider"
         raise TaskFailed(ErrorCode.ERR_REPLY_CUT_OFF, reason)
-    if not decision["text"].strip():
-        what = "refused to answer" if stop_reason == "refusal" else "gave an empty reply"
+    if stop_reason == "refusal" or not decision["text"].strip():
+        refused = f"refused, or was stopped by a filter: {decision['text']}".removesuffix(": ")
+        what = refused if stop_reason == "refusal" else "gave an empty reply"
         raise TaskFailed(ErrorCode.ERR_PROTOCOL_VIOLATION, f"the model {what}")
     return decision["text"]
 
@@ -135,6 +137,8 @@ async def _chat(run: Run, transcript: Transcript, question: Question) -> tuple[R
     attempts = 0
     while True:
         attempts += 1
+        if run.setup.on_text and transcript.thread == "" and question.purpose == "agent":
+            options["on_text"] = RestoredStream(run.vault, run.setup.on_text)
         try:
             reply = await model.chat(system + transcript.messages, preamble.tools, **options)
         except Exception as error:
@@ -144,6 +148,8 @@ async def _chat(run: Run, transcript: Transcript, question: Question) -> tuple[R
             problem = str(error) if isinstance(error, AgentreachError) else failure.message
             run.note("model_failed", step, model=model.name, error=problem, attempts=attempts)
             raise TaskFailed(ErrorCode.ERR_MODEL_FAILED, f"{model.name}: {problem}") from error
+        if "on_text" in options:
+            options["on_text"].finish()
         return reply, attempts
 
 

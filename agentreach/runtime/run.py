@@ -96,6 +96,8 @@ class Setup:
 
     recording: Recording | None = None
     cap: SpendingCap | None = None
+    on_text: Callable[[str], object] | None = None
+    """Given the main thread's replies as they are written."""
     before_end: Callable[["Run", TaskRecord], Awaitable[None]] | None = None
     """Called with the outcome before it is saved, to score it."""
 

@@ -139,9 +139,12 @@ def _audited(request: dict[str, Any]) -> dict[str, Any]:
     return {name: request[name] for name in ("tool", "args", "requested_by", "scope", "trigger")}
 
 
+def spell_call(tool: str, args: dict[str, Any]) -> str:
+    return f"{tool}({', '.join(f'{name}={dump_json(value)}' for name, value in args.items())})"
+
+
 async def _preview(call: ValidCall) -> str:
-    arguments = ", ".join(f"{name}={dump_json(value)}" for name, value in call.args.items())
-    plainly = f"{call.tool.name}({arguments})"
+    plainly = spell_call(call.tool.name, call.args)
     if call.contract.preview is None:
         return plainly
     try:

@@ -68,8 +68,12 @@ class Contract:
         if self.effect not in ("read", "write"):
             raise BadInput(f"a tool's effect is 'read' or 'write', not {self.effect!r}")
         for name in ("timeout", "concurrency", "fresh_for", "approval_expires_after", "most_items"):
-            if (value := getattr(self, name)) is not None and not value > 0:
-                raise BadInput(f"a tool's {name} must be above 0, not {value!r}")
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int | float) and value > 0):
+                raise BadInput(f"a tool's {name} must be a number above 0, not {value!r}")
+        for name in ("retry", "deduplicates", "repeatable"):
+            if not isinstance(value := getattr(self, name), bool):
+                raise BadInput(f"a tool's {name} is True or False, not {value!r}")
 
 
 direct_calls: ContextVar[Callable[["Tool", tuple[Any, ...], dict[str, Any]], Any] | None] = (

@@ -36,13 +36,17 @@ class Intent:
         outcome = {"happened": happened, "result": result and result.text, "by": by}
         return self.journal.offer(f"{_SETTLED}{self.number}", outcome, flush=flush)
 
-    def give_up(self) -> None:
-        """The attempt has ended here without an answer, which releases its lease."""
-        self.journal.offer(f"{_RETURNED}{self.number}", True)
+    def give_up(self, *, stopped: bool = True) -> None:
+        """The attempt has ended here without an answer, which releases its lease.
 
-    def is_in_flight(self, holders: Holders) -> bool:
-        returned = self.outcome or self.journal.latest(f"{_RETURNED}{self.number}")
-        return not returned and holders.is_alive(self.holder)
+        A coroutine that was cut short has not surely `stopped`: it may have left a thread behind.
+        """
+        self.journal.offer(f"{_RETURNED}{self.number}", {"stopped": stopped})
+
+    def is_in_flight(self, holders: Holders, *, or_may_be: bool = False) -> bool:
+        returned = self.journal.latest(f"{_RETURNED}{self.number}")
+        ended = self.outcome or (returned and (returned["stopped"] or not or_may_be))
+        return not ended and holders.is_alive(self.holder)
 
 
 def intents_of(journal: Journal) -> list[Intent]:

@@ -3,12 +3,14 @@
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from agentreach.protocol.documents import Document
-from agentreach.protocol.errors import ErrorCode
+from agentreach.protocol.errors import BadInput, ErrorCode
 from agentreach.protocol.failures import Failure
 from agentreach.protocol.users import User
 from agentreach.tools.declaration import Contract
@@ -26,7 +28,7 @@ class ToolPolicy(Document):
     fresh_for: PositiveFloat | None = None
     needs_approval: bool | None = None
     approve_above: dict[str, float] | None = None
-    """Ask for approval when any of these arguments is above its threshold."""
+    """Ask for approval when any of these arguments is above its threshold, whatever its sign."""
     approver_roles: frozenset[str] | None = None
     approval_expires_after: PositiveFloat | None = None
     fields: frozenset[str] | None = None
@@ -41,7 +43,7 @@ class ToolPolicy(Document):
 
 
 def _above(thresholds: dict[str, float]) -> Callable[[Any], bool]:
-    return lambda call: any(call.args[name] > limit for name, limit in thresholds.items())
+    return lambda call: any(abs(call.args[name]) > limit for name, limit in thresholds.items())
 
 
 class DomainPolicy(Document):
@@ -73,6 +75,18 @@ class RetrySettings(Document):
         return self.waits[attempts - 1] * factor * random.uniform(1 - self.jitter, 1 + self.jitter)
 
 
+@lru_cache(maxsize=1024)
+def _refuse_near_miss(section: str, name: str, listed: tuple[str, ...]) -> None:
+    """A misspelt rule would leave the real tool unguarded."""
+    for other in listed:
+        if SequenceMatcher(None, name.lower(), other.lower()).ratio() >= 0.9:
+            open_entry = "{}" if section == "tools" else "{read: anyone, write: anyone}"
+            raise BadInput(
+                f"agentreach.yaml has `{section}.{other}` but nothing for {name}. Correct the "
+                f"spelling, or if they are two things, add `{name}: {open_entry}`."
+            )
+
+
 @dataclass(frozen=True)
 class Policy:
     tools: dict[str, ToolPolicy]
@@ -80,7 +94,12 @@ class Policy:
     retries: RetrySettings
 
     def contract(self, name: str, declared: Contract) -> Contract:
-        return self.tools[name].applied_to(declared) if name in self.tools else declared
+        contract = self.tools[name].applied_to(declared) if name in self.tools else declared
+        if self.tools and name not in self.tools:
+            _refuse_near_miss("tools", name, tuple(self.tools))
+        if self.domains and contract.domain and contract.domain not in self.domains:
+            _refuse_near_miss("domains", contract.domain, tuple(self.domains))
+        return contract
 
     def admits(self, user: User, contract: Contract) -> bool:
         """The tool's roles and its domain's must both allow the user."""

@@ -10,7 +10,7 @@ from agentreach.process.faults import fault_point
 from agentreach.process.threads import Job
 from agentreach.protocol.canonical import canonical_json, clean_text, digest
 from agentreach.protocol.errors import StoreError
-from agentreach.protocol.failures import Failure, classify
+from agentreach.protocol.failures import Failure, classify, was_cut_short
 from agentreach.protocol.stops import Waiting
 from agentreach.state.journal import RESTORED
 from agentreach.tools.approvals import require_approval
@@ -157,7 +157,9 @@ class Writer:
             return
         # Asked first: an attempt that lands after the downstream was asked makes its answer stale.
         holders = self._task.holders
-        in_flight = any(i.is_in_flight(holders) or holders.is_silent(i.holder) for i in doubtful)
+        in_flight = any(
+            i.is_in_flight(holders, or_may_be=True) or holders.is_silent(i.holder) for i in doubtful
+        )
         context = call.context(doubtful[0].idempotency_key)
         try:
             answer = await call_users_function(
@@ -256,7 +258,7 @@ def _result_of(intent: Intent) -> Result:
 def _settle_failure(intent: Intent, error: BaseException) -> Failure:
     failure = classify(error)
     if failure.in_doubt or not isinstance(error, Exception):
-        intent.give_up()
+        intent.give_up(stopped=not was_cut_short(error))
     elif failure.never_left:
         intent.settle(None)
     else:

@@ -1,9 +1,9 @@
 """Run, resume and operate tasks."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from agentreach.process.loading import load_object
 from agentreach.process.threads import block_on
@@ -15,7 +15,7 @@ from agentreach.runtime.assignment import Assignment, Request, check_name, turns
 from agentreach.runtime.engine import Engine
 from agentreach.runtime.operations import Tasks
 from agentreach.runtime.rollout import Rollout, Route
-from agentreach.runtime.run import Parts, Runnable
+from agentreach.runtime.run import Parts, Runnable, Setup
 from agentreach.runtime.shadow import Shadow, follow, wait_for_shadows
 from agentreach.runtime.task import Task
 from agentreach.state.holders import Holders
@@ -28,8 +28,22 @@ if TYPE_CHECKING:
 
 AgentLike = Runnable | Rollout | str
 ShadowLike = Shadow | Runnable | str | None
+OnText = Callable[[str], object] | None
 
 _opening = threading.Lock()
+
+
+class ResumeOptions(TypedDict, total=False):
+    user: User | None
+    shadow: ShadowLike
+    on_text: OnText
+
+
+class RunOptions(ResumeOptions, total=False):
+    batch: str
+    task_id: str | None
+    case_id: str | None
+    tags: str | Iterable[str]
 
 
 @dataclass(frozen=True)
@@ -76,25 +90,12 @@ class Running(WorkspaceBase):
             raise BadInput(f"{agent!r} is not an agent")
         return found  # type: ignore[no-any-return]
 
-    def run(
-        self,
-        agent: AgentLike,
-        request: Request,
-        *,
-        user: User | None = None,
-        batch: str = "live",
-        task_id: str | None = None,
-        case_id: str | None = None,
-        tags: str | Iterable[str] = (),
-        shadow: ShadowLike = None,
-    ) -> Task:
+    def run(self, agent: AgentLike, request: Request, **options: Unpack[RunOptions]) -> Task:
         """Carry out a request, or a list of turns, until the task ends or has to wait.
 
-        Giving a used `task_id` again resumes that task. `shadow` names a candidate that is given
-        the same request afterwards, in the background, with its writes intercepted.
+        The options are those of `arun`.
         """
-        options: Any = {"task_id": task_id, "case_id": case_id, "tags": tags, "shadow": shadow}
-        return block_on(self.arun(agent, request, user=user, batch=batch, **options))
+        return block_on(self.arun(agent, request, **options))
 
     async def arun(
         self,
@@ -107,50 +108,52 @@ class Running(WorkspaceBase):
         case_id: str | None = None,
         tags: str | Iterable[str] = (),
         shadow: ShadowLike = None,
+        on_text: OnText = None,
     ) -> Task:
-        """The async form of `run`."""
+        """The async form of `run`.
+
+        Giving a used `task_id` again resumes that task. `shadow` names a candidate that is given
+        the same request afterwards, in the background, with its writes intercepted. `on_text`
+        is given the model's words as they are written.
+        """
         given = Assignment(turns_of(request), user or ANONYMOUS, batch, task_id, case_id=case_id)
         given.tags = sorted(name_set(tags))
         given.agent_reference = agent if isinstance(agent, str) else None
         route = self._route(agent, given.user, task_id, shadow)
         given.attributes = route.attributes or {}
-        return self._shadowed(await self.engine.start(route.agent, given), route)
+        return self._shadowed(
+            await self.engine.start(route.agent, given, Setup(on_text=on_text)), route
+        )
 
-    def resume(
-        self, agent: AgentLike, task_id: str, *, user: User | None = None, shadow: ShadowLike = None
-    ) -> Task:
+    def resume(self, agent: AgentLike, task_id: str, **options: Unpack[ResumeOptions]) -> Task:
         """Go on with a task that waits or was interrupted. `user` gives the user's roles today."""
-        return block_on(self.aresume(agent, task_id, user=user, shadow=shadow))
+        return block_on(self.aresume(agent, task_id, **options))
 
     async def aresume(
-        self, agent: AgentLike, task_id: str, *, user: User | None = None, shadow: ShadowLike = None
+        self, agent: AgentLike, task_id: str, **options: Unpack[ResumeOptions]
     ) -> Task:
         """The async form of `resume`."""
-        return await self._go_on(agent, task_id, None, user, shadow)
+        return await self._go_on(agent, task_id, None, **options)
 
     def reply(
         self,
         agent: AgentLike,
         task_id: str,
         message: str | Message,
-        *,
-        user: User | None = None,
-        shadow: ShadowLike = None,
+        **options: Unpack[ResumeOptions],
     ) -> Task:
-        """Give a task that is done the user's next turn."""
-        return block_on(self.areply(agent, task_id, message, user=user, shadow=shadow))
+        """Give a task that is done, or has asked a question, the user's next turn."""
+        return block_on(self.areply(agent, task_id, message, **options))
 
     async def areply(
         self,
         agent: AgentLike,
         task_id: str,
         message: str | Message,
-        *,
-        user: User | None = None,
-        shadow: ShadowLike = None,
+        **options: Unpack[ResumeOptions],
     ) -> Task:
         """The async form of `reply`."""
-        return await self._go_on(agent, task_id, turns_of([message])[0], user, shadow)
+        return await self._go_on(agent, task_id, turns_of([message])[0], **options)
 
     def wait_for_shadows(self, timeout: float | None = None) -> bool:
         """Wait until this process's shadows have ended. False if the time ran out first."""
@@ -165,12 +168,21 @@ class Running(WorkspaceBase):
         )
 
     async def _go_on(
-        self, agent: AgentLike, id: str, turn: Message | None, user: User | None, shadow: ShadowLike
+        self,
+        agent: AgentLike,
+        id: str,
+        turn: Message | None,
+        user: User | None = None,
+        shadow: ShadowLike = None,
+        on_text: OnText = None,
     ) -> Task:
         check_name("a task's id", id)
         route = self._route(agent, ANONYMOUS, id, shadow)
         return self._shadowed(
-            await self.engine.resume(route.agent, id, user=user, turn=turn), route
+            await self.engine.resume(
+                route.agent, id, user=user, turn=turn, setup=Setup(on_text=on_text)
+            ),
+            route,
         )
 
     def _route(self, agent: Any, user: User, task_id: str | None, shadow: ShadowLike) -> Route:

@@ -158,6 +158,25 @@ def test_no_call_runs_from_a_reply_that_was_cut_off(ws):
     assert ws.run(agent_of([], half), "go").status == "failed"
 
 
+def test_a_filtered_answer_is_not_done(ws):
+    half = ar.Reply(ar.Message("assistant", "It is"), stop_reason="refusal")
+    assert ws.run(agent_of([], half), "go").status == "failed"
+
+
+def test_streamed_text_has_real_values_however_it_is_cut(ws):
+    class LetterByLetter:
+        name = "echo"
+
+        async def chat(self, messages, tools=(), *, on_text):
+            for letter in messages[-1].text:
+                on_text(letter)
+            return ar.Reply(ar.Message("assistant", messages[-1].text))
+
+    pieces, request = [], "Call 13812345678 [now"
+    ws.run(ar.Agent("a", LetterByLetter()), request, on_text=pieces.append)
+    assert ("".join(pieces), pieces[0]) == (request, "C")
+
+
 def test_a_model_outage_is_retried_and_can_be_resumed(ws):
     ws, failures = with_settings(ws, QUICK_RETRIES), iter(range(6))
 

@@ -145,12 +145,12 @@ def test_approvers_see_real_values_and_webhooks_pseudonyms(ws):
         ws = with_settings(ws, f"approvals: {{webhook: 'http://127.0.0.1:{server.server_port}'}}")
         ws.approvals.on_request(lambda approval: 1 / 0)
         ws.approvals.on_request(hooked.append)
-        refund, _ = refunding()
+        refund, _ = refunding(preview=lambda call: "/".join(call.args["phone"]))
         agent = agent_of([refund], ["It arrived broken.", call("refund", amount=5, phone=PHONE)])
         ws.resume(agent, ws.run(agent, "go", user=ar.User("u7")).id)
         server.shutdown()
     (request,), (body,) = hooked, posted
     shown = (request.args["phone"], request.requested_by, request.scope, request.reason)
     assert shown == (PHONE, "u7", "write on order", "It arrived broken.")
-    assert PHONE not in body
+    assert PHONE not in body.replace("/", "")
     assert json.loads(body)["id"] == request.id

@@ -223,6 +223,14 @@ def test_settings_override_a_declaration(ws):
     assert answer(ws, lambda: 1, user=ar.User("u", "admin"))["data"] == 1
 
 
+@pytest.mark.parametrize(
+    "rule", ["tools: {probes: {roles: [a]}}", "domains: {Orders: {read: [a]}}"]
+)
+def test_a_misspelt_rule_stops_the_task_rather_than_leave_a_tool_open(ws, rule):
+    with pytest.raises(ar.BadInput, match="Correct the spelling"):
+        answer(with_settings(ws, rule), lambda: 1, domain="order")
+
+
 def test_a_result_that_cannot_be_used_is_withheld_and_said_to_be(ws):
     loop = []
     loop.append(loop)

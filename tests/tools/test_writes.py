@@ -202,6 +202,19 @@ def test_a_slow_write_keeps_its_lease_and_settles_itself(ws):
     assert (last_result(ws.resume(agent, task.id))["data"], charged) == ("late", [5])
 
 
+def test_a_thread_left_by_an_async_write_is_not_doubled(ws):
+    release, charged = threading.Event(), []
+
+    @ar.tool(effect="write", timeout=0.05, reconcile=lambda call: bool(charged))
+    async def charge(amount: float):
+        await asyncio.to_thread(lambda: release.wait(60) and charged.append(amount))
+
+    agent = agent_of([charge], CHARGE)
+    task = ws.resume(agent, ws.run(agent, "go").id)
+    release.set()
+    assert (task.status, len(ws.tasks.details(task.id)["writes"])) == ("waiting", 1)
+
+
 def test_a_live_holder_is_never_doubled_even_past_its_lease(ws):
     ws = with_settings(ws, "state: {lease_seconds: 0.001}")
     refused = []
