@@ -144,6 +144,10 @@ class Decided(Work, total=False):
     """As reported, reasoning included."""
     reasoning_tokens: int
     """The part of the output that was reasoning."""
+    cache_write_1h_tokens: int
+    """The part of the cache writes that is kept for an hour."""
+    service_tier: str
+    """The tier that was billed, such as `priority`, `flex` or `batch`, unless it is standard."""
     cost_usd: float
     """What the call cost. A cost that the source recorded wins over a computed one."""
     price_version: str
@@ -153,7 +157,7 @@ class Decided(Work, total=False):
     cached_input_price: float
     """Dollars a million tokens read from a cache."""
     cache_write_price: float
-    """Dollars a million tokens written to a cache."""
+    """Dollars a million tokens written to a cache, averaged over its lifetimes."""
     output_price: float
     """Dollars a million output tokens."""
     reused: bool

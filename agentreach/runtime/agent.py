@@ -73,8 +73,7 @@ class Agent:
 
     @cached_property
     def limits(self) -> Limits:
-        limits = Limits(self.max_tokens, self.max_cost_usd, self.max_seconds)
-        return NO_LIMITS if limits == NO_LIMITS else limits
+        return limits_of(self.max_tokens, self.max_cost_usd, self.max_seconds)
 
     @cached_property
     def tools_by_name(self) -> dict[str, Tool]:
@@ -110,6 +109,12 @@ class Agent:
         from agentreach.runtime.loop import Conversation
 
         return await Conversation(self, run).hold(run.turns)
+
+
+def limits_of(tokens: int | None, cost_usd: float | None, seconds: float | None) -> Limits:
+    """With none set, this is `NO_LIMITS` itself, which spares every step the metering."""
+    limits = Limits(tokens, cost_usd, seconds)
+    return NO_LIMITS if limits == NO_LIMITS else limits
 
 
 def model_identity(model: Model) -> str:

@@ -9,13 +9,13 @@ from agentreach.models import Model, resolve_model
 from agentreach.protocol.canonical import fingerprint, plain
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.shown import Outlined
-from agentreach.runtime.agent import model_identity
+from agentreach.runtime.agent import limits_of, model_identity
 from agentreach.runtime.assignment import check_name
 from agentreach.runtime.decisions import describe_models
 from agentreach.runtime.graphs.nodes import FunctionNode, ModelNode, Node, ToolNode, walk
 from agentreach.runtime.graphs.slots import NO_DEFAULT, Slot
 from agentreach.runtime.graphs.wiring import Level, edges_of, require_distinct_names
-from agentreach.runtime.limits import NO_LIMITS, Limits
+from agentreach.runtime.limits import Limits
 from agentreach.runtime.versions import code_version
 from agentreach.tools.declaration import Tool
 
@@ -93,8 +93,7 @@ class Graph(Outlined):
 
     @cached_property
     def limits(self) -> Limits:
-        limits = Limits(self.max_tokens, self.max_cost_usd, self.max_seconds)
-        return NO_LIMITS if limits == NO_LIMITS else limits
+        return limits_of(self.max_tokens, self.max_cost_usd, self.max_seconds)
 
     @cached_property
     def tools_by_name(self) -> dict[str, Tool]:
