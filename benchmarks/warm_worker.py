@@ -3,9 +3,7 @@
 import phonenumbers  # noqa: F401
 
 import agentreach.runtime.loop
-import agentreach.workspace  # noqa: F401
-from benchmarks.crashes import AGENT
+import agentreach.workspace
 
 # The first schema that pydantic builds costs as much as many kills.
-for tool in AGENT.build(0).tools:
-    _ = tool.definition
+_ = agentreach.tool(effect="read", name="warm")(lambda text="": text).definition

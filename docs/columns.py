@@ -72,6 +72,7 @@ COLUMNS = {
         "ERR_TIME_LIMIT": "The task reached `max_seconds`.",
         "ERR_CANCELLED": "An operator cancelled the task.",
         "ERR_NOT_RECORDED": "A replay made a call that the recording lacks. The task diverged.",
+        "ERR_NEEDS_REVIEW": "A workflow had no way on, in a replay or shadow where nobody reviews.",
         "ERR_MODEL_FAILED": "The model could not be reached or raised. The task can be resumed.",
     },
 }

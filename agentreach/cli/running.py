@@ -21,7 +21,7 @@ OtherAgent = Annotated[
     str | None, typer.Option(help="As module:attribute, if a program started the task.")
 ]
 
-tasks = group("tasks", "List, show, resume, cancel and reconcile tasks.")
+tasks = group("tasks", "List, show, resume and otherwise attend to tasks.")
 approvals = group("approvals", "List, approve and reject calls that wait for a person.")
 
 
@@ -142,7 +142,7 @@ def reconcile(
 
 @command("sweep", within=tasks)
 def sweep(ws: "ar.Workspace") -> dict[str, Any]:
-    """Forget expired state, and list the tasks whose deadline has passed."""
+    """Forget expired state, enforce deadlines, and list the tasks that are due."""
     return ws.tasks.sweep()
 
 

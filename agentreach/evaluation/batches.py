@@ -161,10 +161,11 @@ class Batch:
         if self._options.max_cost_usd is None:
             return None
         (row,) = self._traces.rows(
-            "SELECT sum(cost_usd) AS spent FROM decisions WHERE batch = ? AND NOT reused",
+            """SELECT sum(cost_usd) AS spent, max(cost_usd) AS dearest
+            FROM decisions WHERE batch = ? AND NOT reused""",
             [self._name],
         )
-        return SpendingCap(self._options.max_cost_usd, row["spent"] or 0.0)
+        return SpendingCap(self._options.max_cost_usd, row["spent"] or 0.0, row["dearest"])
 
     async def _work(
         self,

@@ -23,7 +23,7 @@ from agentreach.runtime.limits import NO_LIMITS
 from agentreach.runtime.loop import preamble_for, with_notice
 from agentreach.runtime.run import Run, Runnable, Setup
 from agentreach.tools.recording import Recording
-from agentreach.tools.results import DATA_NOTICE, Result
+from agentreach.tools.results import DATA_NOTICE, READ_PAGE, Result
 from agentreach.tracing.reading import STOPS_DECISION_REPLAY, TASKS_AT_A_TIME, TaskTrace, read_tasks
 from agentreach.tracing.store import Row, TraceStore
 from agentreach.tracing.transcript import Preamble, Transcript, message_of
@@ -140,7 +140,8 @@ class AskAgain:
         tools: Sequence[ToolDefinition] | None = self.trace.tools_of(decision)
         if swaps.agent and decision["thread"] == "":
             own = preamble_for(swaps.agent, run)
-            instructions, tools = own.instructions, own.tools or tools
+            pager = [tool for tool in tools or () if tool.name == READ_PAGE]
+            instructions, tools = own.instructions, [*own.tools, *pager] if own.tools else tools
         if swaps.instructions is not None:
             had_notice = (instructions or "").endswith(DATA_NOTICE)
             instructions = with_notice(run.vault.text(swaps.instructions), had_notice)

@@ -2,26 +2,28 @@
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from agentreach.privacy.redactor import Vault
-from agentreach.protocol.canonical import digest, plain
+from agentreach.protocol.canonical import digest, dump_json, plain
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.events import Mode
 from agentreach.protocol.messages import Message
 from agentreach.protocol.users import ANONYMOUS, User
 from agentreach.runtime.run import turn_to_json
 
-Request = str | Message | Sequence[str | Message]
+Request = str | Message | Sequence[str | Message] | Mapping[str, Any]
 
 MAX_REQUEST_CHARACTERS = 16 * 2**20
 MAX_NAME_LENGTH = 400
 
 
 def turns_of(request: Request) -> list[Message]:
-    """One turn, or several. Messages with another role are earlier history."""
+    """One turn, or several. Messages with another role are earlier history; a dict is JSON."""
+    if isinstance(request, Mapping):
+        request = dump_json(plain(request))
     parts: Any = request if isinstance(request, list | tuple) else [request]
     turns: list[Message] = [
         Message("user", part) if isinstance(part, str) else part for part in parts

@@ -8,6 +8,7 @@ from itertools import combinations
 from typing import Any
 
 from agentreach.protocol.tokens import estimate_tokens
+from agentreach.runtime.agent import Agent
 from agentreach.runtime.run import Runnable
 from agentreach.tools.declaration import Contract, Tool
 from agentreach.tools.policy import Policy
@@ -50,7 +51,9 @@ def lint(agents: Sequence[Runnable], policy: Policy, traces: TraceStore) -> Find
     tools: dict[str, Tool] = {}
     for agent in agents:
         own = getattr(agent, "tools_by_name", {})
-        findings += _lint_agent(agent.name, own)
+        # No model chooses among a graph's tools, and a router's are checked when it is built.
+        if isinstance(chooser := getattr(agent, "fallback", agent), Agent):
+            findings += _lint_agent(chooser.name, chooser.tools_by_name)
         tools |= own
     for tool in tools.values():
         findings += _lint_description(tool)

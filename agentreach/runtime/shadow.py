@@ -14,6 +14,7 @@ from agentreach.protocol.messages import ToolCall
 from agentreach.runtime.assignment import Assignment, check_name
 from agentreach.runtime.engine import Engine
 from agentreach.runtime.run import Run, Runnable, Setup
+from agentreach.runtime.task import Task
 from agentreach.tools.recording import Recording, is_replayable
 from agentreach.tools.results import Result
 
@@ -111,9 +112,12 @@ async def _run(engine: Engine, shadow: Shadow, live: Run) -> None:
     id = f"shadow-{digest(f'{shadow.batch}/{live.task_id}')}"
     if engine.store.get(id) is None:
         await engine.start(shadow.agent, _assignment(shadow, live, id), setup)
+    elif engine.record(id).status == "waiting":
+        await engine.resume(shadow.agent, id, setup=setup)
     heard = len(Run(engine.parts, engine.record(id)).turns)
     for turn in live.turns[heard:]:
-        if engine.record(id).status == "done":
+        task = Task.of(engine.record(id))
+        if task.status == "done" or any(need["kind"] == "question" for need in task.waiting_for):
             said = replace(turn, text=live.vault.restore(turn.text))
             await engine.resume(shadow.agent, id, turn=said, setup=setup)
 
@@ -137,7 +141,7 @@ def _assignment(shadow: Shadow, live: Run, id: str) -> Assignment:
 def _calls_of(live: Run) -> list[tuple[ToolCall, Result]]:
     steps = sorted(live.journal.starting("step:").values(), key=lambda step: step["time"])
     return [
-        (ToolCall(step["tool"], step["args"]), Result.parse(step["text"]))
+        (ToolCall(step["tool"], step["args"]), Result.of_step(step))
         for step in steps
         if is_replayable(step)
     ]

@@ -13,6 +13,8 @@ _NEXT_STEPS = {
     "approval": "agentreach approvals approve {id} --by NAME",
     "unknown_outcome": "agentreach tasks reconcile {task_id} --happened (or --did-not-happen)",
     "review": "agentreach tasks move {task_id} STATE --by NAME --reason TEXT",
+    "question": "agentreach tasks reply {task_id} ANSWER",
+    "event": "agentreach tasks deliver {task_id} NAME --data JSON",
     "moved": "agentreach tasks resume {task_id}",
 }
 

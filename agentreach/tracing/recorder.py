@@ -4,11 +4,9 @@ import atexit
 import sys
 import threading
 import warnings
-from contextlib import suppress
 from pathlib import Path
 
 from agentreach.process.threads import Job, after_fork
-from agentreach.protocol.errors import StoreError
 from agentreach.tracing.inbox import InboxWriter
 
 MOST_OPEN_WORKSPACES = 64
@@ -35,8 +33,10 @@ def _load(folder: Path) -> None:
 
     try:
         TraceStore(folder).load()
-    except StoreError as error:
-        warnings.warn(str(error), stacklevel=1)
+    except Exception as error:
+        # The events stay in the inbox for the next reader, so this must not fail the program.
+        if folder.exists():
+            warnings.warn(f"the traces were not loaded: {error}", stacklevel=1)
 
 
 def _load_in_background(folder: Path) -> None:
@@ -51,8 +51,7 @@ def _finish() -> None:
     for folder, recorder in _recorders.items():
         recorder.close()
         if recorder.has_written and recorder.folder.exists() and not sys.is_finalizing():
-            with suppress(OSError):
-                _load(folder)
+            _load(folder)
 
 
 def _forget_parent() -> None:

@@ -32,7 +32,7 @@ def _is_met(store: StateStore, task_id: str, need: dict[str, Any]) -> bool:
         case "approval":
             return store.entry(task_id, VERDICT + need["id"]) is not None
         case "event":
-            return store.entry(task_id, f"event:{need['name']}") is not None
+            return store.entry(task_id, need["entry"]) is not None
         case "unknown_outcome":
             intents = intents_of(Journal(store, task_id))
             return all(i.outcome for i in intents if need.get("step") in (None, i.step))

@@ -1,13 +1,10 @@
 """Workflows, their contracts, and pictures of what ran."""
 
 import os
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from agentreach.protocol.canonical import dump_json, plain
-from agentreach.runtime.task import Task
 from agentreach.workspace.explaining import Explaining
-from agentreach.workspace.running import AgentLike, Running
+from agentreach.workspace.running import Running
 
 if TYPE_CHECKING:
     from agentreach.analysis.traffic import Traffic
@@ -27,11 +24,6 @@ class Orchestrating(Running, Explaining):
         from agentreach.runtime.workflows.publishing import Schemas
 
         return Schemas(self.path)
-
-    async def arun(self, agent: AgentLike, request: Any, **options: Any) -> Task:
-        """The async form of `run`. A dict is given to the task as JSON."""
-        request = dump_json(plain(request)) if isinstance(request, Mapping) else request
-        return await super().arun(agent, request, **options)
 
     def traffic(self, batch: str, name: str | None = None) -> "Traffic":
         """A batch's traffic and dwell times, laid over its workflow or task graph."""

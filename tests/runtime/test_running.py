@@ -144,7 +144,7 @@ def test_storage_grows_in_line_with_turns(tmp_path):
     def stored(turns):
         ws = ar.Workspace(tmp_path / str(turns))
         moves = [call("page", n=n) for n in range(turns)]
-        ws.run(agent_of([page], *moves, "ok", max_steps=turns + 1), "go")
+        ws.run(agent_of([page], *moves, "ok", max_steps=turns + 1, budget=None), "go")
         return sum(path.stat().st_size for path in (ws.path / "traces/inbox").iterdir())
 
     assert stored(200) / stored(100) == pytest.approx(2, abs=0.05)

@@ -70,3 +70,24 @@ def test_a_rollout_splits_users_stably_and_intercepts_writes_at_first(ws):
     assert {"u0"} == shadowed["internal"] < shadowed["shadow"] < served["partial"] < served["all"]
     assert (len(shadowed["shadow"]) < 20, 25 < len(served["partial"]) < 55) == (True, True)
     assert len(served["all"]) == 200
+
+
+def test_a_shadow_follows_a_graph_through_its_questions_and_events(ws):
+    graph = ar.Graph("g", [ar.Node.event("paid", "paid/{order}")], slots=["order"])
+    steps = (
+        lambda: ws.run(graph, "go", task_id="t", shadow=graph),
+        lambda: ws.reply(graph, "t", "7", shadow=graph),
+        lambda: ws.deliver("t", "paid/7", 25, agent=graph, shadow=graph),
+    )
+    for step in steps:
+        step()
+        ws.wait_for_shadows()
+    assert column(ws, "SELECT output FROM tasks") == ['{"paid":25}'] * 2
+
+
+def test_a_shadow_gets_the_whole_of_a_result_that_the_live_model_saw_part_of(ws):
+    many = ar.tool(effect="read", name="many")(lambda: list(range(5000)))
+    live = agent_of([many], call("many"))
+    ws.run(live, "go", shadow=live.but(budget=None))
+    ws.wait_for_shadows()
+    assert "4999" in column(ws, "SELECT shown FROM tool_calls WHERE batch = 'shadow'")[0]

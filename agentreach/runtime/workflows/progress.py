@@ -125,7 +125,7 @@ class Progress:
         run, cause = self._run, self._place.cause or {}
         if state == REVIEW and run.mode == "live":
             raise Waiting(review_need(cause), *open_writes(run.journal))
-        code = ErrorCode[cause.get("error_code", ErrorCode.ERR_REFUSED.name)]
+        code = ErrorCode[cause.get("error_code", ErrorCode.ERR_NEEDS_REVIEW.name)]
         reason = cause.get("reason", "")
         raise TaskFailed(code, reason if state == FAILED else f"it needs a review: {reason}")
 
