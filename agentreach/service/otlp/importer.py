@@ -20,7 +20,7 @@ from agentreach.service.otlp.spool import QUIET_SECONDS, Claimed, Spool
 from agentreach.tracing.erasing import delete_tasks
 from agentreach.workspace import Workspace
 
-SMALL_ROUND_BYTES, LARGEST_ROUND_BYTES = 4 * 2**20, 32 * 2**20
+SMALL_ROUND_BYTES, LARGEST_ROUND_BYTES = 16 * 2**20, 32 * 2**20
 POLL_SECONDS = 0.1
 ROUND_SECONDS = 1.0
 """A round has a fixed cost, so a trickle of traces is gathered for this long."""
