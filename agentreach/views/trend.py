@@ -179,7 +179,7 @@ def trend(runs: Sequence[Run], name: str) -> go.Figure:
             bounds = [run.interval or [0, 0] for run in own]
             bars = style.error_bars(rates, [(scale * low, scale * high) for low, high in bounds])
             chart.data[-1].error_y = bars
-    return chart.update_layout(showlegend=True)
+    return chart.update_layout(showlegend=True, xaxis_type="date" if runs[1:] else "category")
 
 
 def _listing(runs: Sequence[Run], folder: Path) -> Markup:

@@ -100,6 +100,7 @@ class Exploring(Reporting):
     ) -> "Evaluation":
         """Replay the cases into a dated batch, judge it, report, and update reports/index.html."""
         from agentreach.views.notebooks import check_notebook
+        from agentreach.views.report import write_report
         from agentreach.views.trend import report_run
 
         ws, now = cast("Workspace", self), datetime.now(UTC)
@@ -108,12 +109,14 @@ class Exploring(Reporting):
         self.traces.require_batch(baseline)
         if batch == baseline:
             raise BadInput(f"the batch {batch!r} would be compared with itself; name another")
+        if fixed := sorted({"workspace", "baseline", "candidate"} & set(parameters or ())):
+            raise BadInput(f"the run itself sets the notebook's parameter {fixed[0]!r}")
         source = check_notebook(self.path, notebook)
         runnable = ws.load_agent(agent)
         batch = batch or f"{now:%Y-%m-%d-%H%M%S}-{secrets.token_hex(2)}"
         replay = ws.replay(runnable, found, batch=batch, **options)
         series = f"{runnable.name} on {found.path.stem if found.path else 'cases in memory'}"
-        write = partial(self.report, baseline, batch, source, **parameters or {})
+        write = partial(write_report, self.path, source, baseline, batch, parameters or {})
         return report_run(replay, self.gate(baseline, batch), series, now, write)
 
     def _actions(self) -> "Actions":

@@ -86,6 +86,7 @@ def test_the_index_draws_the_trend_and_links_every_run(starter, runs, missing):
         ({"baseline": "basline"}, "no batch"),
         ({"notebook": "regresion"}, "no notebook"),
         ({"batch": "baseline"}, "itself"),
+        ({"parameters": {"candidate": "other"}}, "sets the notebook's parameter"),
     ],
 )
 def test_a_mistake_shows_before_any_model_is_asked(starter, mistake, message):

@@ -112,7 +112,8 @@ class CaseComparer:
         for pairs in threads:
             both = [(p.a, p.b) for p in pairs if p.comparable and p.a and p.b]
             if both:
-                self._comparer.survey(run_a, both[-1][0], run_b, both[-1][1])
+                alike = not case.change and not any(pair.changed for pair in pairs)
+                self._comparer.survey(run_a, both[-1][0], run_b, both[-1][1], alike)
         changed = [[pair for pair in pairs if pair.changed] for pairs in threads]
         found = [pair for pairs in sorted(filter(None, changed), key=_began) for pair in pairs]
         if not found and case.change:
