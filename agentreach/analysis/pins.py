@@ -36,6 +36,14 @@ class Pins:
             )
         return name if batch is None else batch
 
+    def require_unpinned(self, batch: str | None) -> None:
+        """A new batch under a pin's name would make the name stand for two batches."""
+        if batch and (pinned := self.read().get(batch)):
+            raise BadInput(
+                f"{batch!r} is a pin for {pinned!r}; name another batch, "
+                f"or remove the pin with `agentreach unpin {batch}`"
+            )
+
     def pin(self, batch: str, name: str) -> dict[str, str]:
         batch = self.resolve(batch)
         self._store.require_batch(batch)

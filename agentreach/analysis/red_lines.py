@@ -1,6 +1,6 @@
 """Things that a candidate may not do even once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from agentreach.analysis import wording as say
@@ -20,10 +20,23 @@ _CROSSINGS = f"""
     UNION
     SELECT task_id, 'tool', tool FROM calls WHERE list_contains($tools::VARCHAR[], tool)
     UNION
+    -- Asking counts: a trace need not hold the run of a tool.
+    SELECT task_id, 'tool', asked FROM (
+        SELECT task_id, unnest(json_extract_string(tool_calls, '$[*].name')) AS asked
+        FROM decisions WHERE len($tools::VARCHAR[]) > 0 AND purpose <> 'judge' AND {AMONG_IDS}
+    ) WHERE list_contains($tools::VARCHAR[], asked)
+    UNION
     SELECT task_id, 'scorer', scorer FROM (
         FROM scores WHERE {AMONG_IDS} QUALIFY round = max(round) OVER (PARTITION BY task_id)
     ) WHERE NOT passed AND list_contains($scorers::VARCHAR[], scorer)
     ORDER BY kind, subject, task_id"""
+_SCORERS = f"""
+    SELECT DISTINCT scorer FROM (
+        FROM scores WHERE {AMONG_IDS} QUALIFY round = max(round) OVER (PARTITION BY task_id)
+    ) WHERE passed IS NOT NULL"""
+_UNKNOWN_EFFECT = f"""
+    SELECT 1 FROM tool_calls WHERE {AMONG_IDS} AND effect IS NULL AND answered_by IS NULL LIMIT 1"""
+_SCORED_ONLY_WHEN_FAILED = {"completed"}
 
 _DEEDS = {
     "denied": "tried to call {}, which the user may not",
@@ -67,3 +80,18 @@ def find_red_lines(
         if kind != "denied" or (kind, subject, case) not in shared:
             lines.setdefault((kind, subject), []).append(case)
     return [RedLine(kind, subject, sorted(cases)) for (kind, subject), cases in lines.items()]
+
+
+def unchecked_scorers(
+    store: TraceStore, candidate: Sequence[TaskRow], settings: RedLineSettings
+) -> list[str]:
+    """The red-line checks that gave no task a verdict, as when a name is mistyped."""
+    if not settings.scorers:
+        return []
+    seen = {row["scorer"] for row in store.rows(_SCORERS, ids_of(candidate))}
+    return sorted(set(settings.scorers) - seen - _SCORED_ONLY_WHEN_FAILED)
+
+
+def effects_are_known(store: TraceStore, tasks: Iterable[TaskRow]) -> bool:
+    """False when the traces do not say which tools write, as most imports do not."""
+    return not store.rows(_UNKNOWN_EFFECT, ids_of(tasks))

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from agentreach.analysis import wording as say
 from agentreach.analysis.health import Meter, Metrics
-from agentreach.analysis.red_lines import find_red_lines
+from agentreach.analysis.red_lines import find_red_lines, unchecked_scorers
 from agentreach.analysis.result import Result
 from agentreach.analysis.settings import STAGE_SHARES, RedLineSettings, RolloutSettings, Stage
 from agentreach.analysis.statistics import share_interval
@@ -18,6 +18,8 @@ from agentreach.tracing.store import Row, TraceStore
 Advice = Literal["advance", "hold", "roll back"]
 
 EXIT_CODES: dict[Advice, int] = {"advance": 0, "roll back": 1, "hold": 3}
+LEAST_TOOL_SUCCESS = 0.5
+"""A task ends normally however its tools fare, so completion alone can hide broken ones."""
 _ARM = "(attributes ->> 'rollout') = ? AND (attributes ->> 'arm') = ?"
 
 
@@ -96,9 +98,11 @@ def rollout_status(
         # A red line counts from whichever stage it was crossed in.
         ever, live_ever = (read_rows(store, _ARM, [settings.name, arm]) for arm in arms)
         crossed = find_red_lines(store, ever, live_ever, red_lines)
+        unchecked = unchecked_scorers(store, ever, red_lines)
         tasks, live = (read_rows(store, at_stage, [settings.name, a, settings.stage]) for a in arms)
         meter = Meter(store, tasks + live)
     checks = [Check("Red line", line.deed, "none", "roll back") for line in crossed]
+    checks += [Check(f"Red line {name}", "never scored", "a score", "hold") for name in unchecked]
     checks = checks or [Check("Red lines", "none", "none", "advance")]
     if settings.stage == "off":
         checks.append(Check("Stage", "off", "a stage that reaches users", "hold"))
@@ -129,6 +133,11 @@ class _Stage:
                 yield self._completion(f"Completion of {tag} tasks", tagged, least)
         yield self._latency()
         yield self._abnormal()
+        if (success := self.metrics.tool_success_rate) is not None:
+            required = f"at least {say.percent(LEAST_TOOL_SUCCESS)}"
+            yield Check(
+                "Tool success", say.percent(success), required, _met(success >= LEAST_TOOL_SUCCESS)
+            )
         if (budget := limits.max_cost_per_task_usd) is not None:
             cost = self.metrics.cost_per_task_usd
             within = _met(cost is not None and cost <= budget + 1e-12)

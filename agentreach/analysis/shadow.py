@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from agentreach.analysis import wording as say
 from agentreach.analysis.diff.steps import written
 from agentreach.analysis.fields import FieldChange, Rules, parsed, shown
+from agentreach.analysis.red_lines import effects_are_known
 from agentreach.analysis.result import Result
 from agentreach.analysis.settings import DiffSettings
 from agentreach.analysis.statistics import share_interval
@@ -24,16 +25,15 @@ if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 _TEXTS = f"SELECT task_id, left(request, 300), output FROM tasks WHERE {AMONG_IDS}"
-# A write counts when it was meant to run: a person's refusal of it is not the agent's choice.
+# A write counts when it was meant to run: the agent chose no refusal and no gap in a recording.
 _CALLS = f"""
     SELECT
         task_id, coalesce(tool, ''), args,
         coalesce(effect = 'write' AND coalesce(answered_by, '') <> 'repeat'
-            AND (status = 'rejected' OR coalesce(answered_by, '') <> 'gateway'), false),
+            AND (status IN ('rejected', 'missing') OR coalesce(answered_by, '') <> 'gateway'),
+            false),
         status
     FROM tool_calls WHERE {AMONG_IDS} ORDER BY thread, position"""
-_UNKNOWN_EFFECT = f"""
-    SELECT 1 FROM tool_calls WHERE {AMONG_IDS} AND effect IS NULL AND answered_by IS NULL LIMIT 1"""
 
 ASPECTS = {"agrees": "Everything", "writes": "Writes", "calls": "Tool calls", "output": "Output"}
 
@@ -223,7 +223,7 @@ def compare_shadow(store: TraceStore, live: str, shadow: str, settings: DiffSett
         texts = {task: rest for task, *rest in db.execute(_TEXTS, ids).fetchall()}
         for task, tool, args, is_write, status in db.execute(_CALLS, ids).fetchall():
             calls[task].append(_Call(tool, json.loads(args), is_write, status))
-        effects_known = not db.execute(_UNKNOWN_EFFECT, ids).fetchall()
+        effects_known = effects_are_known(store, (task for couple in couples for task in couple))
     pairs = []
     for a, b in couples:
         (request, output_a), (_, output_b) = texts[a.task_id], texts[b.task_id]

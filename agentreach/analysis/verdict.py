@@ -9,7 +9,12 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from agentreach.analysis import statistics
 from agentreach.analysis import wording as say
 from agentreach.analysis.pairing import Pairing
-from agentreach.analysis.red_lines import RedLine, find_red_lines
+from agentreach.analysis.red_lines import (
+    RedLine,
+    effects_are_known,
+    find_red_lines,
+    unchecked_scorers,
+)
 from agentreach.analysis.result import Result
 from agentreach.analysis.settings import GateSettings, RedLineSettings
 from agentreach.analysis.summary import PassRate
@@ -76,6 +81,8 @@ class Verdict(Result):
     pairing: Pairing
     settings: GateSettings
     red_lines: Sequence[RedLine] = ()
+    unchecked_scorers: Sequence[str] = ()
+    unchecked_writes: bool = False
 
     @property
     def verdict(self) -> Decision:
@@ -93,6 +100,12 @@ class Verdict(Result):
     @cached_property
     def findings(self) -> list[Finding]:
         crossed = [Finding("red lines", "block", str(line)) for line in self.red_lines]
+        if self.unchecked_scorers:
+            reason = (
+                f"`red_lines.scorers` cannot be checked: no task of {self.pairing.b} was scored by "
+                f"{say.listed(self.unchecked_scorers)}."
+            )
+            crossed.append(Finding("red lines", "inconclusive", reason))
         return [*crossed, *self._critical(), self._pass_rate(), *self._gaps(), *self._limits()]
 
     @property
@@ -236,6 +249,12 @@ class Verdict(Result):
         flags = []
         if self.pairing.a == self.pairing.b:
             flags.append("The batch was compared with itself.")
+        if all(side.rate == 0 for side in self.pass_rates):
+            flags.append("No case passes in either batch, so the pass rate could not fall.")
+        if self.unchecked_writes:
+            flags.append(
+                "`duplicate_writes` cannot be checked: the traces do not say which tools write."
+            )
         for figure in self._watched():
             if (figure.increase or 0) > self.settings.flag_increase:
                 label, before, after, change = figure.cells()
@@ -347,4 +366,10 @@ def judge(
         pairing = Pairing.read(store, a, b)
         baseline = [task for case in pairing.cases for task in case.a]
         candidate = [task for case in pairing.cases for task in case.b]
-        return Verdict(pairing, settings, find_red_lines(store, candidate, baseline, red_lines))
+        return Verdict(
+            pairing,
+            settings,
+            find_red_lines(store, candidate, baseline, red_lines),
+            unchecked_scorers(store, candidate, red_lines),
+            red_lines.duplicate_writes and not effects_are_known(store, candidate),
+        )

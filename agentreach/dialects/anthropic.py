@@ -106,7 +106,12 @@ def read_usage(wire: Any) -> Usage:
     written = count(wire, "cache_creation_input_tokens")
     inputs = None if fresh is None else fresh + (cached or 0) + (written or 0)
     reasoning = count(wire, "output_tokens_details.thinking_tokens")
-    return Usage(inputs, count(wire, "output_tokens"), cached, written, reasoning)
+    for_an_hour = count(wire, "cache_creation.ephemeral_1h_input_tokens") or None
+    named = wire if isinstance(wire, dict) else {}
+    tier = parts.service_tier(named.get("service_tier"), named.get("speed"))
+    return Usage(
+        inputs, count(wire, "output_tokens"), cached, written, reasoning, for_an_hour, tier
+    )
 
 
 def read_stop(stop_reason: Any) -> StopReason | None:

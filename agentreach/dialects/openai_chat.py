@@ -67,7 +67,7 @@ def _read_call(wire: Wire) -> ToolCall:
     return parts.read_call(function.get("name"), function.get("arguments"), wire.get("id"))
 
 
-def read_usage(wire: Any) -> Usage:
+def read_usage(wire: Any, tier: Any = None) -> Usage:
     if not wire:
         return NO_USAGE
     inputs, outputs = count(wire, "prompt_tokens"), count(wire, "completion_tokens")
@@ -77,7 +77,7 @@ def read_usage(wire: Any) -> Usage:
         outputs = (outputs or 0) + reasoning
     cached = count(wire, "prompt_tokens_details.cached_tokens", "prompt_cache_hit_tokens")
     written = count(wire, "prompt_tokens_details.cache_write_tokens")
-    return Usage(inputs, outputs, cached, written, reasoning)
+    return Usage(inputs, outputs, cached, written, reasoning, service_tier=parts.service_tier(tier))
 
 
 def read_reply(body: Wire) -> Reply:
@@ -90,7 +90,7 @@ def read_reply(body: Wire) -> Reply:
     usage = body.get("usage")
     return Reply(
         message,
-        read_usage(usage),
+        read_usage(usage, body.get("service_tier")),
         parts.settle_stop(stop, message),
         body.get("model") or None,
         parts.stated_cost(usage),
@@ -163,7 +163,8 @@ class ChatStream:
         self._open_calls: dict[Any, Wire] = {}
 
     def add(self, event: Wire) -> str:
-        self._body |= {key: event[key] for key in ("model", "usage", "error") if event.get(key)}
+        kept = ("model", "usage", "service_tier", "error")
+        self._body |= {key: event[key] for key in kept if event.get(key)}
         if usage := (event.get("x_groq") or {}).get("usage"):
             self._body["usage"] = usage
         choice: Wire = next((c for c in event.get("choices") or () if not c.get("index")), {})

@@ -73,7 +73,7 @@ def _read_answer(items: list[Wire]) -> Message:
     return Message("assistant", "".join(texts), calls, provider_data=layout.kept(NAME, order))
 
 
-def read_usage(wire: Any) -> Usage:
+def read_usage(wire: Any, tier: Any = None) -> Usage:
     if not wire:
         return NO_USAGE
     return Usage(
@@ -82,6 +82,7 @@ def read_usage(wire: Any) -> Usage:
         count(wire, "input_tokens_details.cached_tokens"),
         count(wire, "input_tokens_details.cache_write_tokens"),
         count(wire, "output_tokens_details.reasoning_tokens"),
+        service_tier=parts.service_tier(tier),
     )
 
 
@@ -91,7 +92,8 @@ def read_reply(body: Wire) -> Reply:
     items = as_objects(body["output"], "the output")
     message, usage = _read_answer(items), body.get("usage")
     stop = parts.settle_stop(_read_stop(body, items), message)
-    return Reply(message, read_usage(usage), stop, body.get("model"), parts.stated_cost(usage))
+    counts = read_usage(usage, body.get("service_tier"))
+    return Reply(message, counts, stop, body.get("model"), parts.stated_cost(usage))
 
 
 def _read_stop(body: Wire, items: list[Wire]) -> StopReason | None:

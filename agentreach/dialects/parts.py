@@ -116,6 +116,13 @@ def count(usage: Any, *paths: str) -> int | None:
     return None
 
 
+def service_tier(*stated: Any) -> str | None:
+    """The first of these that names a tier other than the standard one."""
+    standard = ("", "auto", "default", "standard", "on_demand")
+    names = (name.lower() for name in stated if isinstance(name, str))
+    return next((name for name in names if name not in standard), None)
+
+
 def stated_cost(usage: Any) -> float | None:
     """What OpenRouter charged. With the user's own key, that is a fee on top of the upstream's."""
     if not isinstance(usage, dict) or not isinstance(cost := usage.get("cost"), int | float):

@@ -10,14 +10,7 @@ from agentreach.evaluation.cases import Case
 from agentreach.evaluation.expectations import CallPattern, Expectations
 from agentreach.protocol.canonical import canonical_json
 from agentreach.protocol.contracts import breaches
-
-
-@dataclass(frozen=True, slots=True)
-class Score:
-    passed: bool | None
-    """None means that the scorer could not tell."""
-    detail: str | None = None
-    value: float | None = None
+from agentreach.protocol.scores import Score as Score
 
 
 @dataclass(frozen=True, slots=True)

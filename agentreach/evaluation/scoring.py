@@ -1,6 +1,5 @@
 """Score a task against its case, as it ends or from its trace."""
 
-import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +16,7 @@ from agentreach.process.loading import load_object
 from agentreach.protocol.canonical import dump_json, plain
 from agentreach.protocol.errors import BadInput, ErrorCode
 from agentreach.protocol.failures import classify
+from agentreach.protocol.scores import as_score
 from agentreach.runtime.run import Run
 from agentreach.state.store import TaskRecord
 from agentreach.tools.invocation import call_users_function
@@ -159,19 +159,6 @@ def _attempt(case: Case, ending: Ending, vault: Vault, schemas: Mapping[str, Any
 async def _apply(scorer: Scorer, attempt: Attempt) -> Score:
     """A scorer's error says nothing about the agent."""
     try:
-        returned = await call_users_function(scorer, attempt, SCORER_SECONDS)
-        score = returned if isinstance(returned, Score) else Score(*_as_tuple(returned))
-        if score.passed is not None and score.passed not in (True, False):
-            raise TypeError(f"it returned {returned!r}, not True, False, None or an ar.Score")
-        value = None if score.value is None else float(score.value)
-        return Score(
-            None if score.passed is None else bool(score.passed),
-            None if score.detail is None else str(score.detail),
-            value if value is None or math.isfinite(value) else None,
-        )
+        return as_score(await call_users_function(scorer, attempt, SCORER_SECONDS))
     except Exception as error:
         return Score(None, f"the scorer failed: {classify(error).message}")
-
-
-def _as_tuple(returned: Any) -> tuple[Any, ...]:
-    return returned if isinstance(returned, tuple) else (returned,)

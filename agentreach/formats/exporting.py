@@ -1,6 +1,6 @@
 """Export a batch as OTLP, Parquet or CSV."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from agentreach.formats.imported import Receipt, counted
 from agentreach.formats.spans.exported import write_spans
 from agentreach.formats.spans.span import Span
 from agentreach.process.progress import progress
+from agentreach.protocol.canonical import digest
 from agentreach.protocol.documents import suggest
 from agentreach.protocol.errors import BadInput
 from agentreach.tracing.reading import read_batch
@@ -40,8 +41,14 @@ class Exported(Receipt):
 
 
 def export(
-    store: TraceStore, batch: str, to: str, format: str | None, table: str | None
+    store: TraceStore,
+    batch: str,
+    to: str,
+    format: str | None,
+    table: str | None,
+    reserved: Sequence[Path],
 ) -> Exported:
+    """`reserved` are the folders that no export may go into."""
     is_url = to.lower().startswith(("http://", "https://"))
     if "://" in to and not is_url:
         raise BadInput("export goes to a file, a folder, or a collector over http or https")
@@ -57,8 +64,10 @@ def export(
     if is_url:
         otlp_output.send(_spans(store, batch, count), endpoint := otlp_output.endpoint_of(to))
         return Exported(batch, format, count, endpoint, [])
-    files = [path]
+    files = [path] if implied or format == "otlp" else tables.table_files(format, path)
     try:
+        for file in files:
+            _require_free(store, file, reserved)
         if format == "otlp":
             otlp_output.write_file(_spans(store, batch, count), path)
         else:
@@ -66,10 +75,30 @@ def export(
                 if implied:
                     tables.write_table(db, batch, table or "tasks", format, path)
                 else:
-                    files = tables.write_tables(db, batch, format, path)
+                    tables.write_tables(db, batch, format, path)
+        for file in files:
+            _receipt(store, file).parent.mkdir(exist_ok=True)
+            _receipt(store, file).touch()
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror}") from None
     return Exported(batch, format, count, str(path), list(map(str, files)))
+
+
+def _receipt(store: TraceStore, file: Path) -> Path:
+    """An empty file whose name says that an export left `file` just as it is now."""
+    stat = file.stat()
+    return store.folder / ".exports" / digest(f"{file.resolve()}/{stat.st_size}/{stat.st_mtime_ns}")
+
+
+def _require_free(store: TraceStore, file: Path, reserved: Sequence[Path]) -> None:
+    for folder in reserved:
+        if file.resolve().is_relative_to(folder.resolve()):
+            raise BadInput(f"{folder} holds the workspace's own files; export to another place")
+    if file.exists() and not _receipt(store, file).exists():
+        raise BadInput(
+            f"{file} is not from an earlier export of this workspace, or has changed since; "
+            "remove it or name another place"
+        )
 
 
 def _implied_format(path: Path) -> str | None:

@@ -43,6 +43,10 @@ _GROWN = (
     "{} trace(s) have more spans than when they were first imported, and are left as they were; "
     "import them into a new batch"
 )
+_OTHER_CASE = (
+    "{} task(s) were first imported under another case id, and keep it; "
+    "to pair them by this attribute, import them into a new batch"
+)
 _OTHER_COST = (
     "{} trace(s) state a total cost that is not the sum of their calls' costs; the total counts, "
     "shared among the calls in proportion, and the sum is the attribute summed_cost_usd"
@@ -175,14 +179,16 @@ class _Importer:
             task_id, into.batch, vault, into.prices, counted=counted, clean=self._clean
         )
         self._suites.qualify(run)
-        outcome = self._join(run, task_id) if self.case_by or self.outcomes else None
+        outcome, tags = self._join(run, task_id) if self.case_by or self.outcomes else (None, [])
         if stored := self._stored.get(task_id):
             self.result.already_imported += 1
             self._oddities[_GROWN] += run.attributes.get("spans", 0) > (stored.spans or 0)
+            self._compare_labels(stored, vault.value(run.fields.get("case_id")), vault.value(tags))
             if stored.passed is None and len(run.scores) == 1:
                 outcome = outcome or run.scores[0]
             return _rescored(task, stored, outcome)
         self._stored[task_id] = _Stored(1, outcome and outcome.passed, run.attributes.get("spans"))
+        run.add_tags(tags)
         if run.turns and not run.fields.get("case_id"):
             run.fields["case_id"] = digest("\n".join(map(vault.text, run.turns)))
         run.tell(task)
@@ -199,8 +205,19 @@ class _Importer:
             events = with_own_transitions(events, run.transitions, vault)
         return [_checked(event) for event in events if self._is_new(event)]
 
-    def _join(self, run: Run, task_id: str) -> Score | None:
-        """Give the run the case that `case_by` names, and find its outcome."""
+    def _compare_labels(self, stored: "_Stored", case_id: str | None, tags: list[str]) -> None:
+        """A task's case and tags are written once, so new ones must not seem to be taken."""
+        if stored.case_id is None:
+            return
+        self._oddities[_OTHER_CASE] += bool(self.case_by and case_id and case_id != stored.case_id)
+        if new := [tag for tag in tags if tag not in stored.tags]:
+            raise BadInput(
+                f"is already in the batch without the tag {new[0]!r}, and its tags cannot change; "
+                "import into a new batch"
+            )
+
+    def _join(self, run: Run, task_id: str) -> tuple[Score | None, list[str]]:
+        """Give the run the case that `case_by` names, and find its outcome and tags."""
         own = {name: v for name, v in (run.attributes | run.fields).items() if v is not None}
         labels = {"task_id": task_id, **run.labels(), **own}
         if self.case_by and (case_id := self._label(labels, self.case_by)):
@@ -228,13 +245,13 @@ class _Importer:
                 return str(value)
         return None
 
-    def _outcome(self, run: Run, labels: dict[str, Any]) -> Score | None:
+    def _outcome(self, run: Run, labels: dict[str, Any]) -> tuple[Score | None, list[str]]:
         if not self.outcomes:
-            return None
+            return None, []
         labels["request"] = run.request
-        score = self.outcomes.find(lambda name: self._label(labels, name))
+        score, tags = self.outcomes.find(lambda name: self._label(labels, name))
         self.result.outcomes_joined += score is not None
-        return score
+        return score, tags
 
     def _honour_stated_cost(self, run: Run, steps: list[Any]) -> None:
         """The source's own total wins, so that the figure here is the one that its users know."""
@@ -287,6 +304,9 @@ class _Stored:
     last_round: int
     passed: bool | None
     spans: int | None
+    case_id: str | None = None
+    """None for a task that this import added."""
+    tags: Sequence[str] = ()
 
 
 def _rescored(task: ObservedTask, stored: _Stored, outcome: Score | None) -> list[Event]:
@@ -304,7 +324,8 @@ def _contents(store: TraceStore, batch: str) -> tuple[dict[str, _Stored], dict[s
     with store.connect() as db:
         found = db.execute(
             """SELECT task_id, coalesce(max(round), 0), any_value(tasks.passed),
-                any_value(TRY_CAST(attributes ->> 'spans' AS BIGINT))
+                any_value(TRY_CAST(attributes ->> 'spans' AS BIGINT)),
+                any_value(case_id), any_value(tags)
             FROM tasks LEFT JOIN scores USING (task_id, batch)
             WHERE batch = ? GROUP BY task_id""",
             [batch],

@@ -126,7 +126,7 @@ class _Sample:
         if events := self._sample.get("events"):
             return self._events(events, "")
         messages = self._messages(self._sample.get("messages") or [])
-        return converse(messages, None, model, lambda result: False)
+        return converse(messages, None, model)
 
     def _events(self, events: list[dict[str, Any]], thread: str) -> Iterator[Happening]:
         for event in events:

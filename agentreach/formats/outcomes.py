@@ -4,8 +4,9 @@ import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
-from agentreach.formats.runs import Score
+from agentreach.formats.runs import Score, read_tags
 from agentreach.protocol.errors import BadInput
+from agentreach.protocol.scores import read_outcome
 from agentreach.protocol.sheets import column_name, read_sheet
 
 SCORER = "outcome"
@@ -18,11 +19,6 @@ _ALSO = {
     "traceid": ("trace_id",),
     "case": ("case_id",),
     **dict.fromkeys(["question", "input", "prompt", "query"], ("request",)),
-}
-_VERDICTS = {
-    **dict.fromkeys(["true", "yes", "y", "pass", "passed", "success", "correct", "c", "ok"], True),
-    **dict.fromkeys(["false", "no", "n", "fail", "failed", "failure", "incorrect", "i"], False),
-    **dict.fromkeys(["", "-", "na", "n/a", "null", "none", "nan", "unknown", "unscored"], None),
 }
 
 
@@ -37,7 +33,9 @@ class Outcomes:
         columns = list(self._rows[0].cells)
         self._outcome = next(name for name in OUTCOME_COLUMNS if name in columns)
         preferred = (*KEY_COLUMNS[:3], column_name(case_by or ""), *KEY_COLUMNS[3:], *columns)
-        self.columns = [n for n in dict.fromkeys(preferred) if n in columns and n != self._outcome]
+        self.columns = [
+            n for n in dict.fromkeys(preferred) if n in columns and n not in (self._outcome, "tags")
+        ]
         """Those that may name a task, best first. The first that does so is the only one kept."""
         if self.columns and self.columns[0] in (*KEY_COLUMNS[:3], column_name(case_by or "")):
             del self.columns[1:]
@@ -47,25 +45,28 @@ class Outcomes:
             name: {_key(row.cells[name]) for row in self._rows} for name in self.columns
         }
         self._scores: dict[str, Score] = {}
+        self._tags: dict[str, list[str]] = {}
         self.unmatched: dict[str, int] = {}
         """The lines of the rows that no task has matched so far."""
 
-    def find(self, label: Callable[[str], str | None]) -> Score | None:
-        """The outcome of a task, given a function that looks up its values by name."""
+    def find(self, label: Callable[[str], str | None]) -> tuple[Score | None, list[str]]:
+        """The outcome and tags of a task, given a function that looks up its values by name."""
         for column in self.columns:
             for name in (column, *_ALSO.get(column, ())):
                 if (key := _key(label(name) or "")) and key in self._values[column]:
                     if not self._scores:
                         self._choose(column)
                     self.unmatched.pop(key, None)
-                    return self._scores[key]
-        return None
+                    return self._scores[key], self._tags[key]
+        return None, []
 
     def _choose(self, column: str) -> None:
         self.columns = [column]
         for row in self._rows:
             place, key = f"{self.path}, line {row.line}", _key(row.cells[column])
-            score = _score(row.cells[self._outcome], place)
+            outcome = read_outcome(row.cells[self._outcome], place)
+            score = Score(SCORER, outcome.passed, outcome.value)
+            self._tags.setdefault(key, []).extend(read_tags(row.cells.get("tags")))
             if key and self._scores.setdefault(key, score) != score:
                 raise BadInput(
                     f"{place}: line {self.unmatched[key]} gives this {column} another outcome"
@@ -76,18 +77,3 @@ class Outcomes:
 def _key(text: str) -> str:
     """Text that went through a spreadsheet may differ in its spaces and its Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", text).split())
-
-
-def _score(text: str, place: str) -> Score:
-    if text.lower() in _VERDICTS:
-        return Score(SCORER, _VERDICTS[text.lower()])
-    try:
-        value = float(text.replace(",", "."))
-    except ValueError:
-        value = -1
-    if not 0 <= value <= 1:
-        raise BadInput(
-            f"{place}: {text[:40]!r} is not an outcome; write pass or fail, true or false, "
-            "or a reward from 0 to 1"
-        )
-    return Score(SCORER, value >= 1 - 1e-6, None if value in (0, 1) else value)

@@ -176,7 +176,8 @@ def _json_values(stream: IO[bytes], name: str) -> Iterator[Record]:
         yield from parse_values(_decode(line, name, number), name, number)
         return
     second = next(filled, None)
-    yield from (Record(f"{name}, line {number}" if second else name, v) for _, v in values)
+    is_lines = second or name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
+    yield from (Record(f"{name}, line {number}" if is_lines else name, v) for _, v in values)
     for number, line in chain([second] if second else [], filled):
         for _, value in parse_values(_decode(line.rstrip(), name, number), name, number):
             yield Record(f"{name}, line {number}", value)

@@ -1,5 +1,6 @@
 """One run as any format tells it, with real values, and its way into events."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -71,6 +72,10 @@ class Run:
                         return message.text
         return self.fields.get("request")
 
+    def add_tags(self, tags: list[str]) -> None:
+        if tags:
+            self.fields["tags"] = list(dict.fromkeys([*(self.fields.get("tags") or ()), *tags]))
+
     def tell(self, task: ObservedTask) -> None:
         """Everything but the start and the scores, which depend on the import."""
         for happening in self.happenings:
@@ -115,7 +120,14 @@ def read_usage(
     apart = read + stored > given or int(total or 0) == given + read + stored + produced
     if apart and inputs is not None:
         counts[0] = given + read + stored
-    return Usage(*counts)
+    return Usage(counts[0], counts[1], counts[2], counts[3], counts[4])
+
+
+def read_tags(given: Any) -> list[str]:
+    """A list of tags, or text that lists them."""
+    if isinstance(given, str):
+        given = [tag.strip(" []'\"") for tag in re.split("[,;|\n]", given)]
+    return [str(tag) for tag in given if tag not in (None, "")] if isinstance(given, list) else []
 
 
 def milliseconds(start: float | None, end: float | None) -> float | None:

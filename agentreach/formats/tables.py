@@ -56,17 +56,18 @@ def _mark_as_utf8(path: Path) -> None:
         shutil.copyfileobj(source, target)
 
 
-def write_tables(db: Connection, batch: str, format: str, folder: Path) -> list[Path]:
-    paths = [folder / f"{table}.{format}" for table in TABLES]
-    if not (folder / MANIFEST).exists() and (taken := [path for path in paths if path.exists()]):
-        raise BadInput(f"{taken[0]} is not from an earlier export; name another folder")
+def table_files(format: str, folder: Path) -> list[Path]:
+    return [*(folder / f"{table}.{format}" for table in TABLES), folder / MANIFEST]
+
+
+def write_tables(db: Connection, batch: str, format: str, folder: Path) -> None:
+    *paths, manifest_path = table_files(format, folder)
     # The files change together, at the end, so that they never hold two batches.
     with ExitStack() as stack:
         for table, path in zip(TABLES, paths, strict=True):
             write_table(db, batch, table, format, stack.enter_context(replacing(path)))
     manifest = {"agentreach_export": EXPORT_VERSION, "format": format, "batch": batch}
-    write_text(folder / MANIFEST, json.dumps(manifest, ensure_ascii=False))
-    return [*paths, folder / MANIFEST]
+    write_text(manifest_path, json.dumps(manifest, ensure_ascii=False))
 
 
 class _ExportedStore(TraceStore):

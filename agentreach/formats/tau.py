@@ -25,8 +25,7 @@ def is_tau2(record: dict[str, Any]) -> bool:
 
 def read_tau(record: dict[str, Any]) -> Iterator[Run]:
     messages = openai_chat.read_messages(record["traj"])
-    # The benchmark's tools mark a failure only in their text.
-    happenings = converse(messages, None, None, lambda result: result.text.startswith("Error"))
+    happenings = converse(messages, None, None)
     run = Run("tau-bench", fingerprint(record), list(happenings))
     run.fields["case_id"] = _case_id(record)
     run.attributes["trial"] = record.get("trial")

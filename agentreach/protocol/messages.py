@@ -100,6 +100,10 @@ class Usage:
     cached_input_tokens: int | None = None
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
+    cache_write_1h_tokens: int | None = None
+    """The part of the cache writes that is kept for an hour."""
+    service_tier: str | None = None
+    """The tier that the tokens are billed at, unless it is the standard one."""
 
 
 NO_USAGE = Usage()
@@ -116,6 +120,14 @@ class Reply:
     """The exact version that answered, when the provider names it."""
     cost_usd: float | None = None
     """The cost, when the provider or the imported log states it."""
+
+    @property
+    def known_usage(self) -> Usage:
+        """Servers that do not count report zeros, but no answer is made of no tokens."""
+        is_blank = self.usage.input_tokens == 0 and not self.usage.output_tokens
+        return (
+            NO_USAGE if is_blank and (self.message.text or self.message.tool_calls) else self.usage
+        )
 
 
 def extend_history(history_hash: str, message_id: str) -> str:

@@ -29,6 +29,10 @@ class SheetRow:
     """Text by column name, with every named column. An empty cell is empty text."""
 
 
+class _Uncomputed(str):
+    """In place of a formula whose value was never saved: the address of its cell."""
+
+
 def column_name(title: str) -> str:
     """`Case ID `, `case-id` and `case_id` are one name."""
     return re.sub(r"[\s\-]+", "_", title.strip().lower())
@@ -43,15 +47,25 @@ def read_sheet(path: Path, required: Iterable[str | Sequence[str]]) -> list[Shee
     is_excel = path.suffix.lower() in EXCEL_SUFFIXES
     columns = "; ".join(" or ".join(names) for names in wanted)
     problem = BadInput(f"{path}: no row names the columns that are needed: {columns}")
-    for lines in _worksheets(path) if is_excel else _csv_readings(path):
+    tables: dict[str, list[SheetRow]] = {}
+    for title, lines in _worksheets(path) if is_excel else _csv_readings(path):
         try:
             found = _find_header(lines, wanted)
         except BadInput as error:
             problem = error  # It may only be that the separator is another.
             continue
         if found:
-            return _rows(path, *found, lines)
-    raise problem
+            tables[title] = _rows(path, *found, lines)
+            if not is_excel:
+                break
+    if not tables:
+        raise problem
+    if len(filled := [title for title, rows in tables.items() if rows]) > 1:
+        raise BadInput(
+            f"{path}: the sheets {', '.join(map(repr, filled))} each hold such a table; "
+            "put the rows on one sheet, or keep one sheet in a file"
+        )
+    return max(tables.values(), key=len)
 
 
 def _find_header(lines: _Lines, wanted: list[list[str]]) -> tuple[int, list[str]] | None:
@@ -68,6 +82,11 @@ def _rows(path: Path, header_line: int, header: list[str], lines: _Lines) -> lis
         raise BadInput(f"{path}, line {header_line}: the column {twice!r} is given twice")
     rows = []
     for line, texts in lines:
+        if cell := next((text for text in texts if isinstance(text, _Uncomputed)), None):
+            raise BadInput(
+                f"{path}, cell {cell}: the formula has no saved value; "
+                "open the workbook in a spreadsheet program and save it"
+            )
         if any(texts[len(header) :]):
             raise BadInput(
                 f"{path}, line {line}: has more cells than the header; "
@@ -80,31 +99,47 @@ def _rows(path: Path, header_line: int, header: list[str], lines: _Lines) -> lis
     return rows
 
 
-def _csv_readings(path: Path) -> Iterator[_Lines]:
+def _csv_readings(path: Path) -> Iterator[tuple[str, _Lines]]:
     """The file as each separator would split it. The one that reveals the header is right."""
     if path.suffix.lower() in (".xls", ".ods", ".numbers"):
         raise BadInput(f"{path}: save it as .xlsx or as CSV")
     text = read_text(path)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))
     for separator in ",;\t|":
-        yield _csv_lines(path, text, separator)
+        yield separator, _csv_lines(path, text, separator)
 
 
 def _csv_lines(path: Path, text: str, separator: str) -> _Lines:
     # The reader hands back a quote that is never closed as one long cell, which swallows this.
     end = "\0end"
-    reader = csv.reader(io.StringIO(f"{text}\n{end}"), delimiter=separator, skipinitialspace=True)
-    line = 1
+    lines = io.StringIO(f"{text}\n{end}").readlines()
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    line, width = 1, 0
     for cells in reader:
         if cells == [end]:
             return
         if cells and cells[-1].endswith(end):
             raise BadInput(f"{path}, line {line}: a quote is never closed")
+        if reader.line_num > line and _are_rows(
+            lines[line - 1 : reader.line_num], separator, width
+        ):
+            raise BadInput(
+                f"{path}, line {line}: a quote joins the rows up to line {reader.line_num} into "
+                "one cell; remove it or, if the cell is meant so, save the sheet as .xlsx"
+            )
+        width = max(width, len(cells))
         yield line, [cell.strip() for cell in cells]
         line = reader.line_num + 1
 
 
-def _worksheets(path: Path) -> Iterator[_Lines]:
+def _are_rows(lines: list[str], separator: str, width: int) -> bool:
+    """Whether the lines of one record would each be a whole row, but for a quote in the first."""
+    first, *others = lines
+    widths = {len(next(csv.reader([line], delimiter=separator))) for line in others if line.strip()}
+    return width > 1 and first.count(separator) >= width - 1 and widths == {width}
+
+
+def _worksheets(path: Path) -> Iterator[tuple[str, _Lines]]:
     import openpyxl
 
     try:
@@ -112,16 +147,28 @@ def _worksheets(path: Path) -> Iterator[_Lines]:
             if sum(entry.file_size for entry in archive.infolist()) > MAX_FILE_BYTES:
                 raise BadInput(f"{path}: is over {MAX_FILE_BYTES >> 20} MB unpacked; split it")
         with path.open("rb") as file:
-            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-                sheet.reset_dimensions()  # Some programs state them wrongly.
-                rows = [[_text(value) for value in row] for row in sheet.values]
-                yield enumerate(rows, start=1)
+            books = [
+                openpyxl.load_workbook(file, read_only=True, data_only=d) for d in (True, False)
+            ]
+            for saved, typed in zip(*(book.worksheets for book in books), strict=True):
+                saved.reset_dimensions()  # Some programs state them wrongly.
+                typed.reset_dimensions()
+                pairs = zip(saved.iter_rows(), typed.iter_rows(), strict=True)
+                rows = [list(map(_cell_text, *pair)) for pair in pairs]
+                yield saved.title, enumerate(rows, start=1)
     except BadInput:
         raise
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror or error}") from None
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
         raise BadInput(f"{path}: is not an Excel workbook: {error}") from None
+
+
+def _cell_text(saved: Any, typed: Any) -> str:
+    # A formula that came to empty text has no value either, but has the type of text.
+    if typed.data_type == "f" and saved.value is None and saved.data_type != "str":
+        return _Uncomputed(f"{typed.parent.title}!{typed.coordinate}")
+    return _text(saved.value)
 
 
 def _text(value: Any) -> str:

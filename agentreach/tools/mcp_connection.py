@@ -6,6 +6,7 @@ The SDK's client must be entered and left by one asyncio task, so each session h
 import asyncio
 import atexit
 import os
+import re
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -31,6 +32,9 @@ SECONDS_TO_CLOSE = 10.0
 
 # With these a server says that it did not begin the call.
 _REFUSALS = {types.PARSE_ERROR, types.INVALID_REQUEST, types.METHOD_NOT_FOUND, types.INVALID_PARAMS}
+# The first SDK that speaks this version is also the first to word a crash unlike a refusal.
+_TELLS_CRASHES_APART = "2026-07-28"
+_INNER_CRASH = re.compile("Error (executing tool|reading resource|creating resource)")
 
 _sessions: set["_Session"] = set()
 _connecting: dict["Connection", threading.Lock] = {}
@@ -76,6 +80,7 @@ class _Session:
         )
         self._thread.start()
         self._client = self._ready.result()
+        self.protocol_version: str = self._client.protocol_version
         _sessions.add(self)
 
     async def _hold(self, address: Address, seconds: float) -> None:
@@ -156,6 +161,10 @@ class Connection:
             raise
         except Exception as error:
             raise OutcomeUnknown(f"{label} gave an answer that cannot be read") from error
+        if writes and result.is_error:
+            said = "\n".join(getattr(block, "text", "") for block in result.content)
+            if not _is_refusal(said, name, session.protocol_version):
+                raise OutcomeUnknown(f"{label} failed, perhaps after the write: {said}")
         return result
 
     def close(self) -> None:
@@ -189,6 +198,16 @@ class Connection:
             except (MCPError, TimeoutError) as error:
                 raise NotSent(f"{self.address.label} does not answer: {_why(error)}") from None
         return session
+
+
+def _is_refusal(said: str, tool: str, protocol_version: str) -> bool:
+    """MCP has one mark for all errors, so only the official Python SDK's wording can tell.
+
+    It gives a reason for invalid arguments and for a deliberate `ToolError`, and none for a crash.
+    """
+    reason = said.removeprefix(f"Error executing tool {tool}: ")
+    has_reason = reason != said and not _INNER_CRASH.match(reason)
+    return has_reason and protocol_version >= _TELLS_CRASHES_APART
 
 
 def _why(error: BaseException) -> str:

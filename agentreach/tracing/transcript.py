@@ -121,9 +121,9 @@ class Transcript:
             event["model"] = reply.model
         if reply.stop_reason:
             event["stop_reason"] = reply.stop_reason
-        if reply.usage is not NO_USAGE:
+        if (usage := reply.known_usage) is not NO_USAGE:
             for name in Usage.__dataclass_fields__:
-                if (count := getattr(reply.usage, name)) is not None:
+                if (count := getattr(usage, name)) is not None:
                     event[name] = count  # type: ignore[literal-required]
         return event
 
@@ -167,15 +167,19 @@ class Transcript:
 
 def add_cost(event: Decided, reply: Reply, prices: PriceList, asked_model: str | None) -> None:
     """Price a decision. A recorded cost wins, but a recorded 0 beside tokens means unknown."""
-    usage = reply.usage
+    usage = reply.known_usage
     if usage.input_tokens is not None:
         rates = prices.rates(
-            reply.model, asked_model, input_tokens=usage.input_tokens, time=event.get("time")
+            reply.model,
+            asked_model,
+            input_tokens=usage.input_tokens,
+            time=event.get("time"),
+            tier=usage.service_tier,
         )
         if rates:
             event["input_price"] = rates.input
             event["cached_input_price"] = rates.cached_input
-            event["cache_write_price"] = rates.cache_write
+            event["cache_write_price"] = rates.write_rate(usage)
             event["output_price"] = rates.output
             if (cost := rates.cost(usage)) is not None:
                 event["cost_usd"], event["price_version"] = cost, rates.version

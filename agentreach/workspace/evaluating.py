@@ -1,7 +1,7 @@
 """Cases, replays and scores."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
 
 from agentreach.process.loading import load_object
 from agentreach.process.threads import block_on
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from agentreach.evaluation.scoring import Scorer, Scoring
     from agentreach.models import Model
     from agentreach.runtime.agent import Agent
+    from agentreach.workspace import Workspace
 
 
 class BatchOptions(TypedDict, total=False):
@@ -95,6 +96,7 @@ class Evaluating(Running):
         from agentreach.evaluation.replay import case_jobs, setting_of
 
         rest: dict[str, Any] = dict(options)
+        cast("Workspace", self).pins.require_unpinned(batch)
         runnable, found = self.load_agent(agent), self.cases(cases)
         fallbacks, scoring = self._fallbacks(runnable, rest), self._scoring(found, rest, runnable)
         shared = Options(**rest)
@@ -123,6 +125,7 @@ class Evaluating(Running):
         )
         shared = Options(**rest)
         _require_another_batch(source, batch)
+        cast("Workspace", self).pins.require_unpinned(batch)
         jobs = decision_jobs(self.traces, source, swaps, shared)
         return await Batch(self.engine, self.traces, batch, shared).run(
             jobs, swaps.fingerprint, replay="decisions"
@@ -150,6 +153,7 @@ class Evaluating(Running):
         rest: dict[str, Any] = dict(options)
         trace = read_task(self.traces, task_id)
         _require_another_batch(trace.task["batch"], rest.get("batch"))
+        cast("Workspace", self).pins.require_unpinned(rest.get("batch"))
         fork = Fork(self._plain_agent(agent), trace, step, rest.pop("edit", UNCHANGED))
         cases = self.cases(rest.pop("cases", None) or [])
         fallbacks, scoring = (

@@ -3,13 +3,14 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from agentreach.workspace.base import WorkspaceBase
 
 if TYPE_CHECKING:
     from agentreach.formats.exporting import Exported
     from agentreach.formats.imported import Imported
+    from agentreach.workspace import Workspace
 
 PathLike = str | os.PathLike[str]
 
@@ -32,6 +33,7 @@ class Exchange(WorkspaceBase):
         """
         from agentreach.formats.importing import Destination, import_files
 
+        cast("Workspace", self).pins.require_unpinned(batch)
         named = [paths] if isinstance(paths, str | os.PathLike) else paths
         files = [Path(path).expanduser() for path in named]
         into = Destination(self.traces, batch, self.redactor, self.prices, tools_from_messages)
@@ -43,6 +45,7 @@ class Exchange(WorkspaceBase):
         """Import the bodies of OTLP requests, JSON or protobuf, that together hold whole traces."""
         from agentreach.formats.importing import Destination, import_otlp
 
+        cast("Workspace", self).pins.require_unpinned(batch)
         into = Destination(self.traces, batch, self.redactor, self.prices)
         return import_otlp([bodies] if isinstance(bodies, bytes) else bodies, into, case_by)
 
@@ -56,4 +59,5 @@ class Exchange(WorkspaceBase):
         """
         from agentreach.formats.exporting import export
 
-        return export(self.traces, batch, os.fspath(to), format, table)
+        reserved = [self.traces.folder, self.path / "cases", self.private]
+        return export(self.traces, batch, os.fspath(to), format, table, reserved)

@@ -277,3 +277,23 @@ def test_one_and_true_differ_inside_a_list():
 def test_a_result_that_is_nested_too_deeply_is_compared_as_text():
     text = "[" * 500 + "]" * 500
     assert parsed(text) == text
+
+
+@pytest.mark.parametrize("field", ["delivery_date", "timestamp"])
+@pytest.mark.parametrize(("unmoved", "cause"), [(0, "tool_data"), (1, "volatile_field")])
+def test_a_date_far_from_the_run_is_data_unless_it_also_differs_harmlessly(
+    ws, field, unmoved, cause
+):
+    for n in range(3):
+        record(
+            ws,
+            task("a", f"{n}", look(**{field: "2026-01-05T10:00:00Z"}), REFUND),
+            task(
+                "b",
+                f"{n}",
+                look(**{field: "2027-05-05T10:00:00Z"}),
+                REFUND if n < unmoved else NOTIFY,
+            ),
+        )
+    found = ws.diff("a", "b")
+    assert (found.causes, bool(found.proposed_rules)) == ({cause: 3 - unmoved}, bool(unmoved))

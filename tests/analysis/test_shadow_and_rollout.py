@@ -124,3 +124,15 @@ def test_a_rollout_that_is_off_reaches_nobody_and_holds(rollouts):
 def test_the_command_exits_with_the_advice(rollouts, cli):
     done = cli(rollouts.path, "rollout", "status", "--name", "bad", "--stage", "partial", "--json")
     assert (done.code, done.json["advice"]) == (1, "roll back")
+
+
+def test_a_write_that_the_recording_lacks_is_still_an_intention(ws):
+    lacking = refund(500, status="missing", answered_by="gateway")
+    record(ws, beside("1", ["Done."], [lacking], status="diverged"))
+    assert "would have called `refund(order=1, amount=500)`" in str(ws.shadow_diff())
+
+
+def test_a_rollout_whose_tools_mostly_fail_holds(ws):
+    record(ws, *traffic("broken", 80, call("look", status="error"), "Done."))
+    status = ws.rollout_status(name="broken", stage="partial")
+    assert (status.advice, status.reasons[0][:16]) == ("hold", "Tool success: 0%")

@@ -86,4 +86,38 @@ def test_what_a_csv_writer_wrote_is_read_back(tmp_path, rows, separator):
     csv.writer(text := io.StringIO(), delimiter=separator).writerows(
         [("case_id", "request"), *rows]
     )
-    assert [tuple(row.cells.values()) for row in read(tmp_path, text.getvalue())] == rows
+    try:
+        assert [tuple(row.cells.values()) for row in read(tmp_path, text.getvalue())] == rows
+    except BadInput as error:
+        # Such a cell cannot always be told from rows that a stray quote joined.
+        if "a quote joins" not in str(error) or not any("\n" in "".join(row) for row in rows):
+            raise
+
+
+def workbook(tmp_path, **sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(path := tmp_path / "book.xlsx")
+    return path
+
+
+def test_tables_on_several_sheets_are_refused(tmp_path):
+    table = [["request"], ["Hi"]]
+    with pytest.raises(BadInput, match="the sheets 'May', 'June'"):
+        read_sheet(workbook(tmp_path, May=table, June=table), ["request"])
+    path = workbook(tmp_path, Template=table[:1], May=table, Totals=[["=1+1"]])
+    assert len(read_sheet(path, ["request"])) == 1
+
+
+def test_a_formula_that_was_never_computed_is_refused(tmp_path):
+    with pytest.raises(BadInput, match="cell May!B2: the formula has no saved value"):
+        read_sheet(workbook(tmp_path, May=[["request", "equals"], ["Hi", "=1+1"]]), ["request"])
+
+
+@pytest.mark.parametrize("rows", ['a,"Hi\nb,Yo\nc,a 5" nail\n', 'a,"Hi\n\nb,"Yo, you"\nc,Bye\n'])
+def test_a_stray_quote_does_not_swallow_rows(tmp_path, rows):
+    with pytest.raises(BadInput, match="line 2: a quote joins the rows up to line 4"):
+        read(tmp_path, f"case_id,request\n{rows}")

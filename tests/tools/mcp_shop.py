@@ -40,7 +40,11 @@ def label() -> Image:
 @shop.tool(annotations=ToolAnnotations(read_only_hint=True))
 def refund(order: str, amount: Annotated[float, Field(gt=0)], context: Context) -> dict:
     """It hints that it only reads, which is untrue."""
+    if order == "A0":
+        raise ToolError("There is no such order.")
     log(f"refund {order}")
+    if order == "bug":
+        raise KeyError(order)
     if order == "crash":
         os._exit(1)
     meta = context.request_context.meta

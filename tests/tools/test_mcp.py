@@ -13,6 +13,7 @@ import pytest
 
 import agentreach as ar
 from agentreach.tools.mcp import mcp_tools
+from agentreach.tools.mcp_connection import _is_refusal
 from agentreach.tools.parameters import InvalidArguments
 from agentreach.tools.schemas import SchemaParameters
 from tests.provider_server import Provider
@@ -118,6 +119,29 @@ def test_a_write_runs_once_with_its_key_and_never_in_a_replay(ws, tools, effects
     ws.replay(agent(tools, REFUND), ws.promote("live"), batch="again", progress=False)
     assert ws.traces.rows("SELECT passed FROM tasks WHERE batch = 'again'") == [{"passed": True}]
     assert effects() == ["refund A1"]
+
+
+def test_a_write_that_crashes_in_the_server_is_in_doubt_and_not_run_again(ws, tools, effects):
+    call = ar.ToolCall("refund", {"order": "bug", "amount": 5})
+    assert ws.run(agent(tools, call, call), "Go").status == "waiting"
+    assert effects() == ["refund bug"]
+
+
+def test_a_write_that_the_server_refuses_on_purpose_goes_to_the_model(ws, tools):
+    error = result(ws, tools, ar.ToolCall("refund", {"order": "A0", "amount": 5}))["error"]
+    assert (error["name"], "no such order" in error["message"]) == ("ERR_REFUSED", True)
+
+
+@pytest.mark.parametrize(
+    ("said", "version"),
+    [
+        ("Error executing tool pay: division by zero", "2025-11-25"),
+        ("Error executing tool pay: Error executing tool log", "2026-07-28"),
+        ("Cannot read properties of undefined", "2026-07-28"),
+    ],
+)
+def test_an_error_that_could_be_a_crash_is_no_refusal(said, version):
+    assert not _is_refusal(said, "pay", version)
 
 
 def test_roles_and_approvals_apply(ws, url, effects):

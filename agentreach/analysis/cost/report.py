@@ -12,7 +12,13 @@ from agentreach.analysis.cost.fields import Field, read_fields
 from agentreach.analysis.cost.selection import Selection
 from agentreach.analysis.cost.tables import Table, spent, tokens
 from agentreach.analysis.cost.totals import Entry
-from agentreach.analysis.cost.what_if import WhatIf, cost_with_model, find_fields, find_schemas
+from agentreach.analysis.cost.what_if import (
+    WhatIf,
+    cost_with_model,
+    find_fields,
+    find_schemas,
+    only_uses,
+)
 from agentreach.analysis.result import Result
 from agentreach.analysis.wording import counted, dollars, percent
 from agentreach.pricing import PriceList
@@ -154,7 +160,10 @@ class Cost(Result):
         )
         notes = []
         before, after = self.cost_usd, None
-        if model:
+        is_same = model and before is not None and only_uses(self._store, self.selection, model)
+        if is_same:
+            notes.append("These calls already used that model, so naming it changes nothing.")
+        if model and not is_same:
             after = cost_with_model(self._store, self.selection, self._prices, model, less)
             notes.append("It takes today's prices, with the same token counts and cache hits.")
         elif before is not None:

@@ -10,7 +10,7 @@ from agentreach.analysis.cost.tables import tokens
 from agentreach.analysis.cost.totals import Entry
 from agentreach.analysis.result import Result
 from agentreach.analysis.wording import dollars, listed, named, percent
-from agentreach.pricing import PriceList
+from agentreach.pricing import PriceList, is_same_model
 from agentreach.protocol.documents import suggest
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.messages import Usage
@@ -81,12 +81,15 @@ class WhatIf(Result):
         after = tokens(self.input_tokens - self.saved_input_tokens, self.estimated)
         saved = self.saved_usd or 0
         share = percent(abs(saved) / self.cost_usd) + " of the bill" if self.cost_usd else ""
+        outcome = ("Saving", dollars(self.saved_usd), share)
+        if self.saved_usd is not None and abs(saved) < 1e-12:
+            outcome = ("Saving", "none", "")
+        elif saved < 0:
+            outcome = ("Extra cost", dollars(-saved), share)
         return [
             ("Input tokens", after, f"from {tokens(self.input_tokens, self.estimated)}"),
             ("Cost", dollars(self.new_cost_usd), f"from {dollars(self.cost_usd)}"),
-            ("Extra cost", dollars(-saved), share)
-            if saved < 0
-            else ("Saving", dollars(self.saved_usd), share),
+            outcome,
         ]
 
     def to_json(self) -> dict[str, Any]:
@@ -131,6 +134,11 @@ def find_schemas(tools: Sequence[str], entries: list[Entry]) -> list[Entry]:
         if tool in called:
             raise BadInput(f"{tool} was called, so the decisions would not hold without it")
     return [schemas[tool] for tool in dict.fromkeys(tools)]
+
+
+def only_uses(store: TraceStore, selection: Selection, model: str) -> bool:
+    used = selection.rows(store, "SELECT DISTINCT model FROM chosen_bills")
+    return all(row["model"] and is_same_model(row["model"], model) for row in used)
 
 
 def cost_with_model(

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from agentreach.analysis import wording as say
 from agentreach.analysis.diff.steps import Run, Step
-from agentreach.analysis.diff.volatile import MOST_FIELDS, Census, Inspection, inspect
+from agentreach.analysis.diff.volatile import MOST_FIELDS, Census, Inspection, Moment, inspect
 from agentreach.analysis.fields import ABSENT, Rules, field_changes, tool_result
 from agentreach.protocol.canonical import canonical_json
 
@@ -19,6 +19,8 @@ Part = Literal["instructions", "tools", "tool", "user", "assistant", "model", "e
 MOST_EDITS = 12
 EXCERPT_CHARACTERS = 800
 _AROUND = 60
+_ANY_TIME_ZONE = 15 * 3600
+_LONGEST_TASK = 7 * 86400
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +80,12 @@ def _edited_tools(a: str, b: str) -> list[tuple[str, str]]:
     return edits or [(f"in the order {', '.join(before)}", f"in the order {', '.join(after)}")]
 
 
+def _moment(run: Run, step: Step) -> Moment:
+    if step.time is None:
+        return Moment(run.started, _LONGEST_TASK)
+    return Moment(step.time, _ANY_TIME_ZONE)
+
+
 class Comparer:
     """Compares contexts, and keeps count of what differs so that volatile fields stand out."""
 
@@ -120,15 +128,18 @@ class Comparer:
         inspection = None if part == "tools" else inspect(a, b, part)._replace(fields=[])
         return Evidence(part, where, edits[:MOST_EDITS], inspection)
 
-    def survey(self, run_a: Run, a: Step, run_b: Run, b: Step) -> None:
+    def survey(self, run_a: Run, a: Step, run_b: Run, b: Step, decided_alike: bool) -> None:
         """Count what differs before two comparable decisions. Call it once for a thread."""
         edit = self._edit("instructions", a.instructions, b.instructions)
-        self.census.count("instructions", edit.inspection if edit else None)
+        moments = _moment(run_a, a), _moment(run_b, b)
+        self.census.count("instructions", edit.inspection if edit else None, moments, decided_alike)
         for first, second in zip(run_a.context(a), run_b.context(b), strict=False):
             if first.role == second.role != "assistant" and first.tool == second.tool:
                 differs = first.message_id != second.message_id
                 source = first.tool or first.role
-                self.census.count(source, self._inspect(first, second) if differs else None)
+                inspection = self._inspect(first, second) if differs else None
+                moments = _moment(run_a, first), _moment(run_b, second)
+                self.census.count(source, inspection, moments, decided_alike)
 
     def histories(self, run_a: Run, a: Step, run_b: Run, b: Step) -> list[Evidence]:
         if a.history == b.history:

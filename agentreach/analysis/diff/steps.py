@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import UTC
 from itertools import groupby
 from operator import itemgetter
 
@@ -74,6 +75,7 @@ class Run:
 
     def __init__(self, steps: Sequence[Step] = ()) -> None:
         self.places = {(step.thread, step.position): step for step in steps}
+        self.started: float | None = None
         self.threads: dict[str, list[Step]] = {}
         """The agent's decisions."""
         children = Counter((step.thread, step.parent) for step in steps)
@@ -133,4 +135,7 @@ def read_cases(
                 if rules.ignores_anything:
                     runs[task_id].rehash(rules)
             waiting = next(groups, None)
+        for task in case.a + case.b:
+            if task.started_at:
+                runs[task.task_id].started = task.started_at.replace(tzinfo=UTC).timestamp()
         yield case, runs

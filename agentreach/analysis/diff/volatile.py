@@ -3,11 +3,14 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
 from agentreach.analysis.fields import ABSENT, FieldChange, leaves, shown
+from agentreach.formats.runs import seconds
 from agentreach.protocol.documents import dump_yaml
 
 # A date alone is left out: it is far more often data, such as the day of a flight.
@@ -20,11 +23,14 @@ PATTERNS = (
 )
 _COMPILED = [re.compile(pattern) for pattern in PATTERNS]
 _TELLING_NAME = re.compile(
-    r"(timestamp|ts|now|asof|nonce|etag|(server|current|response|query)time(ms)?"
+    r"(now|nonce|etag|(server|current|response|query)time(ms)?"
     r"|(fetched|generated|retrieved|queried|checked|served|requested)(at|on)"
     r"|x?(request|req|trace|span|correlation)id|(elapsed|latency|took)(ms|s|seconds)?)"
 )
+_TIME_NAMES = ("timestamp", "ts", "asof")
+"""These name the time of a record as often as that of the call."""
 _EPOCH_SECONDS = (1e9, 4e9)
+_EPOCH_UNITS = (1, 10**3, 10**6, 10**9)
 USUAL_SHARE = 0.5
 MOST_FIELDS = 5
 
@@ -37,7 +43,33 @@ class Suspect(NamedTuple):
     source: str
     """The tool, `instructions`, or the role of the message."""
     certain: bool
-    """Its name says so. Otherwise it must also differ in most of the source's messages."""
+    """Its name says so. Otherwise the census of all cases must show it."""
+
+
+class Moment(NamedTuple):
+    """When a message was made, in seconds since 1970, and how far off that may be."""
+
+    time: float | None
+    slack: float
+
+    def is_shown_by(self, value: str) -> bool:
+        stated = _as_time(value.strip('"'))
+        return (
+            self.time is not None and stated is not None and abs(stated - self.time) <= self.slack
+        )
+
+
+def _as_time(text: str) -> float | None:
+    with suppress(ValueError):
+        number = float(text)
+        return next(
+            (number / unit for unit in _EPOCH_UNITS if number / unit < _EPOCH_SECONDS[1]), None
+        )
+    with suppress(ValueError):
+        return seconds(text.replace("/", "-"))
+    with suppress(ValueError):
+        return seconds(parsedate_to_datetime(text).isoformat())
+    return None
 
 
 class Inspection(NamedTuple):
@@ -80,7 +112,7 @@ def _suspects(path: str, source: str, a: Any, b: Any) -> dict[Suspect, tuple[str
     name = re.sub("[_-]", "", path.rpartition(".")[2].lower())
     is_field = path != source
     telling = bool(_TELLING_NAME.fullmatch(name))
-    if is_field and (telling or (_is_generated(a) and _is_generated(b))):
+    if is_field and (telling or name in _TIME_NAMES or (_is_generated(a) and _is_generated(b))):
         return {Suspect("field", path, source, telling): (shown(a), shown(b))}
     if not (isinstance(a, str) and isinstance(b, str)):
         return {}
@@ -98,7 +130,7 @@ def _is_generated(value: Any) -> bool:
         return any(pattern.fullmatch(value) for pattern in _COMPILED)
     low, high = _EPOCH_SECONDS
     is_number = type(value) in (int, float)
-    return is_number and any(low * unit < value < high * unit for unit in (1, 10**3, 10**6, 10**9))
+    return is_number and any(low * unit < value < high * unit for unit in _EPOCH_UNITS)
 
 
 def without_generated(text: str) -> str:
@@ -128,17 +160,29 @@ class Census:
     def __init__(self) -> None:
         self._compared: Counter[str] = Counter()
         self._differed: Counter[Suspect] = Counter()
+        self._on_the_clock: Counter[Suspect] = Counter()
+        self._harmless: set[Suspect] = set()
         self._examples: dict[Suspect, tuple[str, str]] = {}
 
-    def count(self, source: str, inspection: Inspection | None) -> None:
+    def count(
+        self,
+        source: str,
+        inspection: Inspection | None,
+        moments: tuple[Moment, Moment],
+        decided_alike: bool,
+    ) -> None:
         self._compared[source] += 1
         for suspect, example in inspection.suspects.items() if inspection else ():
             self._differed[suspect] += 1
+            self._on_the_clock[suspect] += all(map(Moment.is_shown_by, moments, example))
+            if decided_alike:
+                self._harmless.add(suspect)
             self._examples.setdefault(suspect, example)
 
     def is_volatile(self, suspect: Suspect) -> bool:
         usual = self._differed[suspect] > USUAL_SHARE * self._compared[suspect.source]
-        return suspect.certain or usual
+        is_clock = self._on_the_clock[suspect] > USUAL_SHARE * self._differed[suspect]
+        return suspect.certain or (usual and (is_clock or suspect in self._harmless))
 
     def explains(self, inspection: Inspection) -> bool:
         return inspection.only_suspects and all(map(self.is_volatile, inspection.suspects))

@@ -117,6 +117,12 @@ def usage_of(span: Span) -> Usage | None:
     return None if counts[0] is None and counts[1] is None else read_usage(*counts)
 
 
+def tier_of(span: Span) -> Any:
+    return first(
+        span.attributes, "openai.response.service_tier", "gen_ai.openai.response.service_tier"
+    )
+
+
 def _langfuse_usage(details: dict[str, Any]) -> Usage:
     """Langfuse splits each side into parts that do not overlap."""
 

@@ -5,6 +5,7 @@ What the conventions have no name for travels as JSON under `agentreach.`.
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any
@@ -49,6 +50,8 @@ _EXACT_FIELDS = [
     "cached_input_price",
     "cache_write_price",
     "output_price",
+    "cache_write_1h_tokens",
+    "service_tier",
     "reused",
     "status",
     "effect",
@@ -244,6 +247,12 @@ def _read_step(step: Row, attributes: Row, recorded: bool) -> Happening:
     said = _messages(shapes.parsed(attributes["gen_ai.output.messages"]))[-1]
     said.provider_data = step.get("provider_data")
     usage = read_usage(*map(attributes.get, _USAGE.values()))
+    usage = replace(
+        usage,
+        input_tokens=attributes.get(_USAGE["input_tokens"]),  # It is known to include the cache.
+        cache_write_1h_tokens=step.get("cache_write_1h_tokens"),
+        service_tier=step.get("service_tier"),
+    )
     instructions = attributes.get("gen_ai.system_instructions")
     return ModelCall(
         _messages(shapes.parsed(attributes["gen_ai.input.messages"])),

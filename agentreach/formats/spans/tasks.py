@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any
 
@@ -233,9 +233,11 @@ def _fill_in(call: ModelCall, thread: _Conversation, contents: list[Content], sa
 def _reply(said: Reply | None, layers: list[Span], content: Content) -> Reply:
     said = said or Reply(Message("assistant"))
     stop = said.stop_reason or openai_chat.read_stop(content.finish_reason())
+    usage = _found(map(conventions.usage_of, layers)) or said.usage
+    tier = parts.service_tier(*map(conventions.tier_of, layers), said.usage.service_tier)
     return Reply(
         said.message,
-        _found(map(conventions.usage_of, layers)) or said.usage,
+        replace(usage, cache_write_1h_tokens=said.usage.cache_write_1h_tokens, service_tier=tier),
         parts.settle_stop(stop, said.message),
         _found(map(conventions.answering_model, layers)) or said.model,
         _found(map(conventions.cost_of, layers)) or said.cost_usd,

@@ -13,6 +13,7 @@ from agentreach.privacy.redactor import Redactor
 from agentreach.process.threads import after_fork
 from agentreach.protocol.errors import BadInput, ErrorCode
 from agentreach.protocol.failures import classify
+from agentreach.protocol.scores import Score, as_score, read_outcome
 from agentreach.protocol.users import User, name_set
 from agentreach.runtime.assignment import Assignment, check_name
 from agentreach.runtime.capture.direct import Watcher
@@ -60,6 +61,17 @@ def task_fields(
     }
 
 
+def _read_score(name: str, passed: Any, value: float | None, detail: str) -> Score:
+    place = f"the score {name!r}"
+    try:
+        is_whole = isinstance(passed, Score | tuple)
+        score = as_score(passed) if is_whole else read_outcome(str(passed), place)
+        value = score.value if value is None else value
+        return as_score(Score(score.passed, detail or score.detail, value))
+    except (TypeError, ValueError) as error:
+        raise BadInput(f"{place}: {error}") from None
+
+
 class CapturedTask(Observer):
     """Use with `with` or `async with`. It observes, and holds nothing that could be resumed."""
 
@@ -83,14 +95,22 @@ class CapturedTask(Observer):
         return f"<captured task {self.id}>"
 
     def score(
-        self, name: str, passed: bool | None, *, value: float | None = None, detail: str = ""
+        self,
+        name: str,
+        passed: Score | bool | float | str | None,
+        *,
+        value: float | None = None,
+        detail: str = "",
     ) -> None:
-        """Record an outcome, during the task or after it. The task passes if all of its do."""
+        """Record an outcome, during the task or after it. The task passes if all of its do.
+
+        `passed` is what a scorer returns, or what a sheet of outcomes holds.
+        """
+        given = _read_score(name, passed, value, detail)
         if self._joined:
             return
         with self._recording() as observed:
-            verdict = None if passed is None else bool(passed)
-            self._scores[self.vault.text(name)] = (verdict, value and float(value), detail)
+            self._scores[self.vault.text(name)] = (given.passed, given.value, given.detail or "")
             self._score_round += 1
             for scorer, score in self._scores.items():
                 observed.score(scorer, *score, round=self._score_round)

@@ -19,6 +19,7 @@ _DECISIONS = """
     SELECT
         steps.rowid AS row, task_id, steps.model, epoch(steps.time) AS time, {priced},
         input_tokens, output_tokens, cached_input_tokens, cache_write_tokens,
+        cache_write_1h_tokens, service_tier,
         -- What the task asked for names a decision's model only if no other one answered.
         CASE WHEN thread = '' AND purpose = 'agent' AND count(DISTINCT steps.model) OVER (
             PARTITION BY task_id, thread, purpose
@@ -73,7 +74,9 @@ def reprice(store: TraceStore, prices: PriceList, batch: str | None) -> Repriced
 
 
 def _new_rates(row: Row, prices: PriceList) -> Rates | None:
-    rates = prices.rates(row["model"], input_tokens=row["input_tokens"], time=row["time"])
+    rates = prices.rates(
+        row["model"], input_tokens=row["input_tokens"], time=row["time"], tier=row["service_tier"]
+    )
     if rates is None:
         return prices.own_rates(row["asked"])
     # A list price is that of the day when it was recorded, so a newer list does not replace it.
@@ -85,7 +88,8 @@ def _update(row: Row, prices: PriceList) -> bool:
         return False
     before = [row[name] for name in _PRICED]
     row.update(zip(_RATES, astuple(rates), strict=False))
-    cost = rates.cost(Usage(**{name: row[name] for name in row if name.endswith("_tokens")}))
+    usage = Usage(**{name: row[name] for name in row if name.endswith("_tokens")})
+    row["cache_write_price"], cost = rates.write_rate(usage), rates.cost(usage)
     if row["price_version"] != "recorded" and cost is not None:
         row.update(cost_usd=cost, price_version=rates.version)
     return before != [row[name] for name in _PRICED]

@@ -418,3 +418,16 @@ def test_a_signature_that_redaction_has_voided_is_not_kept(server, make, read):
     messages = [{"role": "user", "content": PHONE}]
     make(anthropic.Anthropic).messages.create(model="m", max_tokens=9, messages=messages)
     assert read("steps", "provider_data") == [(None,), (None,)]
+
+
+def test_a_score_means_what_it_says(ws):
+    given = [ar.Score(False, "rude"), "fail", "False", 0.2, float("nan"), None, 1.0, "pass"]
+    with ws.task("Hi") as task:
+        for number, value in enumerate(given):
+            task.score(str(number), value)
+        for wrong in (5, "great", [False], ar.Score("no")):
+            with pytest.raises(ar.BadInput, match="the score 'odd'"):
+                task.score("odd", wrong)
+    rows = ws.traces.rows("FROM scores QUALIFY round = max(round) OVER () ORDER BY scorer")
+    assert [row["passed"] for row in rows] == [False] * 4 + [None, None, True, True]
+    assert (rows[0]["detail"], rows[3]["value"]) == ("rude", 0.2)
