@@ -5,7 +5,7 @@ TABLES = {
     "decisions": ("One row for each model call.", ["steps"]),
     "tool_calls": ("One row for each tool call that has a result.", ["steps"]),
     "messages": (
-        "Every message of every task, once. Follow `parent` from a decision to rebuild its history.",
+        "Every message of every task, once. A decision's `parent` links lead through its history.",
         ["steps"],
     ),
     "transitions": ("One row for each change of state.", ["transitions"]),
@@ -40,7 +40,11 @@ COLUMNS = {
         "first_load": "The lowest `load` of its rows in other tables.",
         "last_load": "The highest.",
     },
-    "tool_calls": {"result": "The result, exactly as the model saw it."},
+    "tool_calls": {
+        "result": "The whole result.",
+        "shown": "The result exactly as the model saw it.",
+        "shortened": "Whether the [context budget](../context.md) made it shorter.",
+    },
     "environment": {
         "OPENAI_API_KEY": "The key for `openai:` and `openai-responses:` models.",
         "OPENAI_BASE_URL": "A compatible server to use in OpenAI's place.",
