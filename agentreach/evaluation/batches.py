@@ -14,8 +14,8 @@ from agentreach.protocol.messages import Usage
 from agentreach.runtime.assignment import Assignment, check_name
 from agentreach.runtime.decisions import LIKELY_OUTPUT_TOKENS, require_known_price
 from agentreach.runtime.engine import Engine, is_resumable
-from agentreach.runtime.limits import SpendingCap
 from agentreach.runtime.run import Runnable, Setup
+from agentreach.runtime.spending import SpendingCap
 from agentreach.state.store import FINISHED
 from agentreach.tracing.erasing import delete_tasks
 from agentreach.tracing.store import TraceStore

@@ -22,8 +22,9 @@ from agentreach.runtime.decisions import Question, decide
 from agentreach.runtime.limits import NO_LIMITS
 from agentreach.runtime.loop import preamble_for, with_notice
 from agentreach.runtime.run import Run, Runnable, Setup
+from agentreach.tools.declaration import READ_PAGE
 from agentreach.tools.recording import Recording
-from agentreach.tools.results import DATA_NOTICE, READ_PAGE, Result
+from agentreach.tools.results import DATA_NOTICE, Result
 from agentreach.tracing.reading import STOPS_DECISION_REPLAY, TASKS_AT_A_TIME, TaskTrace, read_tasks
 from agentreach.tracing.store import Row, TraceStore
 from agentreach.tracing.transcript import Preamble, Transcript, message_of

@@ -10,8 +10,9 @@ from agentreach.protocol.canonical import canonical_json
 from agentreach.protocol.errors import BadInput, ErrorCode
 from agentreach.runtime.capture.returns import RETURNED
 from agentreach.runtime.capture.task import REQUEST_GIVEN
+from agentreach.tools.declaration import READ_PAGE
 from agentreach.tools.recording import is_replayable
-from agentreach.tools.results import FOUND_NOTHING, READ_PAGE, Result
+from agentreach.tools.results import FOUND_NOTHING, Result
 from agentreach.tracing.reading import STOPS_REPLAY, TaskTrace
 from agentreach.tracing.store import Row
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from agentreach.protocol.canonical import clean_text
 from agentreach.protocol.errors import BadInput
 
 
@@ -19,8 +20,8 @@ class User:
     roles: frozenset[str]
 
     def __init__(self, id: str, roles: str | Iterable[str] = ()) -> None:
-        if not isinstance(id, str) or not id:
-            raise BadInput(f"a user's id must be text that is not empty, not {id!r}")
+        if not isinstance(id, str) or not id or clean_text(id) != id:
+            raise BadInput(f"a user's id must be valid text that is not empty, not {id!r}")
         object.__setattr__(self, "id", id)
         object.__setattr__(self, "roles", name_set(roles))
 

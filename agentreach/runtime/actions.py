@@ -12,9 +12,10 @@ from agentreach.protocol.stops import Stop, TaskFailed, gravest
 from agentreach.runtime.context.clock import live_clock
 from agentreach.runtime.context.shelf import Shelf
 from agentreach.runtime.run import Run, step_id
+from agentreach.tools.declaration import READ_PAGE
 from agentreach.tools.gateway import Tools
 from agentreach.tools.recording import is_replayable
-from agentreach.tools.results import FOUND_NOTHING, MAX_RESULT_CHARACTERS, READ_PAGE, Result
+from agentreach.tools.results import FOUND_NOTHING, MAX_RESULT_CHARACTERS, Result
 from agentreach.tracing.transcript import Transcript
 
 Value = TypeVar("Value")

@@ -10,8 +10,7 @@ from agentreach.protocol.canonical import fingerprint, plain
 from agentreach.protocol.errors import BadInput
 from agentreach.runtime.context.budget import DEFAULT_BUDGET, Budget
 from agentreach.runtime.limits import NO_LIMITS, Limits
-from agentreach.tools.declaration import Tool
-from agentreach.tools.results import READ_PAGE
+from agentreach.tools.declaration import READ_PAGE, Tool
 
 if TYPE_CHECKING:
     from agentreach.runtime.run import Run

@@ -56,22 +56,28 @@ class Engine:
         """Run a new task. If its id is taken by the same request, resume that task instead."""
         _refuse_live_work_in_a_rehearsal(given.mode)
         self._expire_now_and_then()
-        context = given.context(runnable.name, self.parts.redactor.vault(given.known_values))
-        holder = self.parts.holders.me
-        record = TaskRecord(given.new_id(), context, holder=holder, updated_at=time.time())
-        run = Run(self.parts, record, runnable.limits, setup, new=True)
-        described = runnable.describe(run)
-        attributes = context["start"].get("attributes", {}) | described.pop("attributes", {})
-        context["start"] |= described | ({"attributes": attributes} if attributes else {})
+        run = self.prepare(runnable, given, setup)
+        record = run.record
+        record.holder = self.parts.holders.me
         with self._claiming:
             if created := self.store.create(record):
                 self._active.append(record.id)
         if created:
             _trace_start(runnable, run)
             return await self._drive(runnable, run)
-        self._require_same_request(record)
+        self.require_same_request(record)
         user = None if given.user is ANONYMOUS else given.user
         return await self.resume(runnable, record.id, user=user, setup=setup)
+
+    def prepare(self, runnable: Runnable, given: Assignment, setup: Setup = NO_SETUP) -> Run:
+        """A new task, checked and described, but not yet saved or held."""
+        context = given.context(runnable.name, self.parts.redactor.vault(given.known_values))
+        record = TaskRecord(given.new_id(), context, updated_at=time.time())
+        run = Run(self.parts, record, runnable.limits, setup, new=True)
+        described = runnable.describe(run)
+        attributes = context["start"].get("attributes", {}) | described.pop("attributes", {})
+        context["start"] |= described | ({"attributes": attributes} if attributes else {})
+        return run
 
     async def resume(
         self,
@@ -200,7 +206,7 @@ class Engine:
             runnable.after_done(self, run.task_id)
         return Task.of(outcome)
 
-    def _require_same_request(self, asked: TaskRecord) -> None:
+    def require_same_request(self, asked: TaskRecord) -> None:
         stored = self.record(asked.id)
         if _real_turns(stored, self.parts) != _real_turns(asked, self.parts):
             raise BadInput(f"task {asked.id} exists with another request; give a new task_id")

@@ -43,7 +43,8 @@ class Tasks:
         task = Task.of(record)
         note = task.error or "; ".join(need["reason"] for need in task.waiting_for)
         if record.status == "running":
-            note = "" if self._engine.is_held(record) else "its worker is gone; resume it"
+            idle = "queued" if "place" in record.context else "its worker is gone; resume it"
+            note = "" if self._engine.is_held(record) else idle
         updated = datetime.fromtimestamp(record.updated_at, UTC).isoformat(timespec="seconds")
         fields = {"status": task.status, "state": task.state, "agent": task.agent}
         fields["batch"] = task.batch

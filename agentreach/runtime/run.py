@@ -25,8 +25,9 @@ from agentreach.protocol.events import (
 from agentreach.protocol.messages import Message
 from agentreach.protocol.stops import Fenced
 from agentreach.protocol.users import User
-from agentreach.runtime.limits import NO_LIMITS, Limits, Meter, SpendingCap
+from agentreach.runtime.limits import NO_LIMITS, Limits, Meter
 from agentreach.runtime.logs import log_event, logger
+from agentreach.runtime.spending import SpendingCap
 from agentreach.runtime.states import TaskState, status_in
 from agentreach.state.holders import Holders
 from agentreach.state.journal import Journal

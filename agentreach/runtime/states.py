@@ -30,7 +30,12 @@ class TaskState:
     state: str
 
     def move(self, to: str) -> None:
-        MACHINE.events[to].trigger(self)
+        event = MACHINE.events[to]
+        # No move has a guard or a hook, and a full trigger costs a tenth of a step.
+        if self.state in event.transitions:
+            self.state = event.transitions[self.state][0].dest
+        else:
+            event.trigger(self)
 
 
 def status_in(state: str) -> TaskStatus:

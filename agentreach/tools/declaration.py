@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 Effect = Literal["read", "write"]
 
+READ_PAGE = "read_result_page"
+"""The context budget's own tool."""
+
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 

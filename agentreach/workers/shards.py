@@ -18,7 +18,7 @@ from agentreach.protocol.canonical import digest, dump_json, plain
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.users import name_set
 from agentreach.runtime.engine import Engine, is_resumable
-from agentreach.runtime.limits import SpendingCap
+from agentreach.runtime.spending import SpendingCap
 from agentreach.state.journal import Journal
 from agentreach.state.store import StateStore, require_version
 from agentreach.tracing.store import TraceStore

@@ -13,7 +13,7 @@ from agentreach.runtime.assignment import Assignment
 from agentreach.runtime.engine import Engine, is_resumable
 from agentreach.runtime.logs import logger
 from agentreach.runtime.operations import Tasks
-from agentreach.runtime.run import Run, Runnable
+from agentreach.runtime.run import Runnable
 from agentreach.runtime.task import Task
 from agentreach.state.store import TaskRecord
 from agentreach.workers.queue import Place, Queues
@@ -30,24 +30,15 @@ async def submit(
     A used id with the same request gives that task, and wakes it if it can be resumed.
     """
     await queues.client()
-    record = _new_record(engine, runnable, given, place)
+    # Running with no holder, like an interrupted task: to start it is to resume it.
+    record = engine.prepare(runnable, given).record
+    record.context["place"] = asdict(place)
     if not engine.store.create(record):
-        engine._require_same_request(record)
+        engine.require_same_request(record)
         record = engine.record(record.id)
     if is_resumable(record):
         await wake(queues, record)
     return Task.of(record)
-
-
-def _new_record(engine: Engine, runnable: Runnable, given: Assignment, place: Place) -> TaskRecord:
-    """Running with no holder, like an interrupted task: to start it is to resume it."""
-    context = given.context(runnable.name, engine.parts.redactor.vault(given.known_values))
-    context["place"] = asdict(place)
-    record = TaskRecord(given.new_id(), context, updated_at=time.time())
-    described = runnable.describe(Run(engine.parts, record, runnable.limits, new=True))
-    attributes = context["start"].get("attributes", {}) | described.pop("attributes", {})
-    context["start"] |= described | ({"attributes": attributes} if attributes else {})
-    return record
 
 
 async def wake(queues: Queues, record: TaskRecord) -> None:

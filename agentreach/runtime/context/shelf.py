@@ -13,9 +13,9 @@ from agentreach.runtime.context.cutting import first_items, only_fields, pages_o
 from agentreach.runtime.context.summaries import summarise
 from agentreach.runtime.decisions import revisit
 from agentreach.runtime.run import Run
-from agentreach.tools.declaration import Contract
+from agentreach.tools.declaration import READ_PAGE, Contract
 from agentreach.tools.gateway import Tools
-from agentreach.tools.results import READ_PAGE, Result
+from agentreach.tools.results import Result
 
 PAGER = ToolDefinition(
     READ_PAGE,

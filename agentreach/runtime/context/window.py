@@ -22,8 +22,8 @@ from agentreach.runtime.context.shelf import Shelf
 from agentreach.runtime.context.summaries import summarise
 from agentreach.runtime.decisions import revisit
 from agentreach.runtime.run import Run, step_id
+from agentreach.tools.declaration import READ_PAGE
 from agentreach.tools.gateway import Tools
-from agentreach.tools.results import READ_PAGE
 from agentreach.tracing.ledger.parts import IMAGE_TOKENS, MESSAGE_FRAME
 from agentreach.tracing.transcript import Preamble, Transcript, message_of
 
