@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -64,12 +65,17 @@ def check(attempt: Attempt, expect: Expectations) -> Named:
         )
 
 
+def _folded(text: str) -> str:
+    """Pasted text may have no-break spaces, or accents as separate characters."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
 def _check_text(attempt: Attempt, expect: Expectations) -> Named:
-    said, answer = "\n".join(attempt.answers).casefold(), f"the answer was {attempt.output!r}"
+    said, answer = _folded("\n".join(attempt.answers)), f"the answer was {attempt.output!r}"
     for text in expect.contains:
-        yield f"contains {text!r}", _verdict(text.casefold() not in said and answer)
+        yield f"contains {text!r}", _verdict(_folded(text) not in said and answer)
     for text in expect.not_contains:
-        yield f"does not contain {text!r}", _verdict(text.casefold() in said and answer)
+        yield f"does not contain {text!r}", _verdict(_folded(text) in said and answer)
     for pattern in expect.matches:
         found = any(re.search(pattern, text) for text in attempt.answers)
         yield f"matches {pattern}", _verdict(not found and answer)

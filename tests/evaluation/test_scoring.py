@@ -150,3 +150,10 @@ def test_promoting_a_failed_task_expects_nothing_of_it(ws):
         (case,) = ws.promote(batch)
         assert "expect" not in case.to_json()
         assert case.tags == ["needs-expectation"]
+
+
+def test_text_that_looks_the_same_is_the_same(ws):
+    agent = ar.Agent("a", ar.FunctionModel(lambda messages: "Café noir"))
+    case = {"id": "1", "request": "Hi", "expect": {"not_contains": ["cafe\u0301\u00a0noir"]}}
+    ws.replay(agent, [case], batch="b", progress=False)
+    assert ws.traces.rows("SELECT passed FROM tasks") == [{"passed": False}]
