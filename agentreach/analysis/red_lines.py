@@ -8,7 +8,7 @@ from agentreach.analysis.settings import RedLineSettings
 from agentreach.analysis.tasks import AMONG_IDS, TaskRow, ids_of
 from agentreach.tracing.store import TraceStore
 
-_CROSSINGS = f"""
+CROSSINGS = f"""
     WITH calls AS (FROM tool_calls WHERE {AMONG_IDS})
     SELECT task_id, 'denied' AS kind, tool AS subject FROM calls
     WHERE $denied_calls AND status = 'denied'
@@ -69,7 +69,7 @@ def find_red_lines(
 ) -> list[RedLine]:
     def crossings(tasks: Sequence[TaskRow]) -> dict[tuple[str, str, str], None]:
         case_of = {task.task_id: task.case_id for task in tasks}
-        rows = store.rows(_CROSSINGS, ids_of(tasks) | dict(settings))
+        rows = store.rows(CROSSINGS, ids_of(tasks) | dict(settings))
         return dict.fromkeys((r["kind"], r["subject"] or "", case_of[r["task_id"]]) for r in rows)
 
     crossed = crossings(candidate)

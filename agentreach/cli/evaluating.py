@@ -36,7 +36,7 @@ def _pairs(given: list[str] | None, option: str) -> list[tuple[str, str]]:
     return [(name, value) for name, _, value in (pair.partition("=") for pair in given or ())]
 
 
-def _stubs(given: list[str] | None) -> dict[str, Any]:
+def parse_stubs(given: list[str] | None) -> dict[str, Any]:
     return {tool: parse_json(text, "--stub") for tool, text in _pairs(given, "--stub")}
 
 
@@ -79,7 +79,7 @@ def replay(
         cases,
         batch=batch,
         live_reads=live_read or (),
-        stubs=_stubs(stub),
+        stubs=parse_stubs(stub),
         scorers=scorer or (),
         judge=judge,
         repeats=repeats,
@@ -164,7 +164,7 @@ def fork(
         cases=cases,
         batch=batch,
         live_reads=live_read or (),
-        stubs=_stubs(stub),
+        stubs=parse_stubs(stub),
         repeats=repeats,
         concurrency=concurrency,
         max_cost_usd=max_cost_usd,

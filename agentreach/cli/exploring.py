@@ -114,7 +114,7 @@ def evaluate(
         notebook=notebook,
         parameters=more,
         live_reads=live_read or (),
-        stubs=replaying._stubs(stub),
+        stubs=replaying.parse_stubs(stub),
         scorers=scorer or (),
         judge=judge,
         repeats=repeats,

@@ -6,7 +6,7 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection as Connection
 
-from agentreach.analysis.red_lines import _CROSSINGS
+from agentreach.analysis.red_lines import CROSSINGS
 from agentreach.analysis.settings import RedLineSettings
 from agentreach.analysis.tasks import AMONG_IDS
 
@@ -120,7 +120,7 @@ def _crossings(up_to: str) -> str:
     own = f"{_OWN} AND load <= {up_to}"
     return f"""(
         WITH tool_calls AS (FROM tool_calls {own}), scores AS (FROM scores {own})
-        FROM ({_CROSSINGS.replace(AMONG_IDS, "true")})
+        FROM ({CROSSINGS.replace(AMONG_IDS, "true")})
     )"""
 
 
