@@ -36,7 +36,8 @@ def load(ws, name, text):
         ("c.CSV", "\ufeff" + CLEAN.replace("\n", "\r\n")),
         (
             "c.csv",
-            "My cases\n\nID;Input;Contains;Calls;Tags;Max Steps;Notes\n;;\n7;请问 1042?;shipped;look;a,b;3;x",
+            "My cases\n\nID;Input;Contains;Calls;Tags;Max Steps;Notes\n;;\n"
+            "7;请问 1042?;shipped;look;a,b;3;x",
         ),
         ("c.tsv", CLEAN.replace(",", "\t")),
         ("c.yaml", "\ufeff" + YAML.replace("\n", "\r\n")),
