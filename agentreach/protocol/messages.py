@@ -122,12 +122,10 @@ class Reply:
     """The cost, when the provider or the imported log states it."""
 
     @property
-    def known_usage(self) -> Usage:
+    def is_uncounted(self) -> bool:
         """Servers that do not count report zeros, but no answer is made of no tokens."""
         is_blank = self.usage.input_tokens == 0 and not self.usage.output_tokens
-        return (
-            NO_USAGE if is_blank and (self.message.text or self.message.tool_calls) else self.usage
-        )
+        return is_blank and bool(self.message.text or self.message.tool_calls)
 
 
 def extend_history(history_hash: str, message_id: str) -> str:

@@ -121,9 +121,9 @@ class Transcript:
             event["model"] = reply.model
         if reply.stop_reason:
             event["stop_reason"] = reply.stop_reason
-        if (usage := reply.known_usage) is not NO_USAGE:
+        if reply.usage is not NO_USAGE:
             for name in Usage.__dataclass_fields__:
-                if (count := getattr(usage, name)) is not None:
+                if (count := getattr(reply.usage, name)) is not None:
                     event[name] = count  # type: ignore[literal-required]
         return event
 
@@ -167,8 +167,8 @@ class Transcript:
 
 def add_cost(event: Decided, reply: Reply, prices: PriceList, asked_model: str | None) -> None:
     """Price a decision. A recorded cost wins, but a recorded 0 beside tokens means unknown."""
-    usage = reply.known_usage
-    if usage.input_tokens is not None:
+    usage = reply.usage
+    if usage.input_tokens is not None and not reply.is_uncounted:
         rates = prices.rates(
             reply.model,
             asked_model,

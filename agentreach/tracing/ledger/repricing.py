@@ -25,7 +25,7 @@ _DECISIONS = """
             PARTITION BY task_id, thread, purpose
         ) <= 1 THEN asked END AS asked
     FROM steps JOIN (SELECT task_id, model AS asked FROM tasks) USING (task_id)
-    WHERE kind = 'decision' AND input_tokens IS NOT NULL AND load >= $since
+    WHERE kind = 'decision' AND input_tokens + coalesce(output_tokens, 0) > 0 AND load >= $since
         AND task_id IN (SELECT unnest($ids::JSON::VARCHAR[]))
 """
 
