@@ -12,6 +12,7 @@ from agentreach.runtime.agent import Agent
 from agentreach.runtime.assignment import check_name
 from agentreach.runtime.dialogue import Dialogue
 from agentreach.runtime.lint import MOST_TOOLS
+from agentreach.runtime.options import require
 from agentreach.runtime.questions import ask_for_json_or_none
 from agentreach.runtime.run import Run
 from agentreach.runtime.teams import Team
@@ -36,6 +37,7 @@ class Router(Team):
         check_name("a router's name", self.name)
         if not (isinstance(self.domains, Mapping) and self.domains):
             raise BadInput(f"the router {self.name} needs domains, as {{name: what it is about}}")
+        require("a dict", f"the router {self.name}", agents=self.agents)
         if not all(isinstance(agent, Agent) for agent in [self.general, *self.agents.values()]):
             raise BadInput(f"the agents of the router {self.name} must each be an ar.Agent")
         declared = {tool.contract.domain for tool in self.general.tools}

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from agentreach.models import Model, resolve_model
 from agentreach.protocol.errors import BadInput
+from agentreach.runtime.options import require
 
 SMALLEST_PAGE = 400
 
@@ -23,6 +24,8 @@ class Budget:
     """A cheap model. Without one, no model ever summarises."""
 
     def __post_init__(self) -> None:
+        for size in ("request_tokens", "whole_tokens", "result_tokens"):
+            require("a number", "a budget", **{size: getattr(self, size)})
         if not (0 <= self.whole_tokens <= self.result_tokens >= SMALLEST_PAGE):
             raise BadInput(
                 f"a budget's result_tokens must be at least {SMALLEST_PAGE} and its whole_tokens, "

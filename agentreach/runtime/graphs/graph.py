@@ -16,6 +16,7 @@ from agentreach.runtime.graphs.nodes import FunctionNode, ModelNode, Node, ToolN
 from agentreach.runtime.graphs.slots import NO_DEFAULT, Slot
 from agentreach.runtime.graphs.wiring import Level, edges_of, require_distinct_names
 from agentreach.runtime.limits import Limits
+from agentreach.runtime.options import require
 from agentreach.runtime.versions import code_version
 from agentreach.tools.declaration import Tool
 
@@ -49,6 +50,7 @@ class Graph(Outlined):
 
     def __post_init__(self) -> None:
         check_name("a graph's name", self.name)
+        require("a list", f"the graph {self.name}", nodes=self.nodes, slots=self.slots)
         object.__setattr__(self, "nodes", tuple(self.nodes))
         slots = tuple(slot if isinstance(slot, Slot) else Slot(slot) for slot in self.slots)
         object.__setattr__(self, "slots", slots)

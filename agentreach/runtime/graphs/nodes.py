@@ -13,6 +13,7 @@ from agentreach.protocol.documents import suggest
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.users import name_set
 from agentreach.runtime.graphs.references import Condition, Reference, references_in
+from agentreach.runtime.options import require
 from agentreach.tools.declaration import Tool
 
 
@@ -40,7 +41,11 @@ class Node:
     def __post_init__(self) -> None:
         if not (isinstance(self.id, str) and self.id.isidentifier()):
             raise BadInput(f"a node's id is a name such as find_customer, not {self.id!r}")
-        object.__setattr__(self, "after", tuple(sorted(name_set(self.after))))
+        after = name_set(self.after) if isinstance(self.after, Iterable) else [self.after]
+        for name in after:
+            require("text", f"node {self.id}", after=name)
+        require("text", f"node {self.id}", on_error=self.on_error or "")
+        object.__setattr__(self, "after", tuple(sorted(after)))
         _ = self.condition
 
     @staticmethod
@@ -53,6 +58,7 @@ class Node:
         **placing: Unpack[Placing],
     ) -> "Node":
         """Call a tool. A read that says something is missing fails, unless `allow_partial`."""
+        require("a dict", f"node {id}", args=args or {})
         return ToolNode(id, tool, plain(args or {}), allow_partial, **placing)
 
     @staticmethod
@@ -66,6 +72,7 @@ class Node:
         **placing: Unpack[Placing],
     ) -> "Node":
         """Ask a model, by default the graph's, for text or for JSON that fits `output_schema`."""
+        require("text", f"node {id}", prompt=prompt, instructions=instructions)
         own = None if model is None else resolve_model(model)
         return ModelNode(id, prompt, instructions, output_schema, own, **placing)
 
@@ -84,6 +91,7 @@ class Node:
             after a stop, and in a replay or a shadow.
         tools: those that it calls, for `lint` and for a replay's stubs.
         """
+        require("a list", f"node {id}", tools=tools)
         return FunctionNode(id, function, side_effect_free, tuple(tools), **placing)
 
     @staticmethod
@@ -95,6 +103,8 @@ class Node:
         **placing: Unpack[Placing],
     ) -> "Node":
         """Wait for an outside event, by default one named as the node, for `timeout` seconds."""
+        require("text", f"node {id}", name=name or "")
+        require("a number", f"node {id}", timeout=timeout or 0)
         return EventNode(id, name or id, timeout, **placing)
 
     @staticmethod
@@ -108,8 +118,10 @@ class Node:
         **placing: Unpack[Placing],
     ) -> "Node":
         """Run `nodes` for each item of the list `over`, and give their outputs in its order."""
-        inner = (nodes,) if isinstance(nodes, Node) else tuple(nodes)
-        return EachNode(id, over, inner, item, plain(output), **placing)
+        inner = (nodes,) if isinstance(nodes, Node) else nodes
+        require("a list", f"node {id}", nodes=inner)
+        require("text", f"node {id}", item=item)
+        return EachNode(id, over, tuple(inner), item, plain(output), **placing)
 
     @cached_property
     def condition(self) -> Condition | None:
@@ -190,6 +202,8 @@ class FunctionNode(Node):
         super().__post_init__()
         if isinstance(self.code, Tool) or not callable(self.code):
             raise BadInput(f"node {self.id} needs a plain function; for a tool, use Node.tool")
+        if not all(isinstance(tool, Tool) for tool in self.tools):
+            raise BadInput(f"the tools of node {self.id} must each be declared with @ar.tool")
 
     def _inputs(self) -> Iterator[Reference]:
         for name, parameter in inspect.signature(self.code).parameters.items():

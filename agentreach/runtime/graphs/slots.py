@@ -9,6 +9,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from agentreach.privacy.redactor import PSEUDONYM, Vault
 from agentreach.protocol.canonical import plain
 from agentreach.protocol.errors import BadInput
+from agentreach.runtime.options import require
 
 NO_DEFAULT: Any = object()
 
@@ -29,6 +30,7 @@ class Slot:
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and self.name.isidentifier()):
             raise BadInput(f"a slot's name is one such as order_id, not {self.name!r}")
+        require("text", f"slot {self.name}", question=self.question)
         if not self.question:
             object.__setattr__(self, "question", f"What is the {self.name.replace('_', ' ')}?")
         try:

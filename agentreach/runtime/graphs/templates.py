@@ -17,6 +17,7 @@ from agentreach.runtime.graphs.execution import Execution
 from agentreach.runtime.graphs.filling import LEAVE_OUT, Filling, listed
 from agentreach.runtime.graphs.graph import Graph
 from agentreach.runtime.graphs.references import as_words
+from agentreach.runtime.options import require
 from agentreach.runtime.questions import ask_for_json_or_none, tell
 from agentreach.runtime.run import Run
 from agentreach.runtime.teams import Member, Team
@@ -43,6 +44,8 @@ class Templates(Team):
 
     def __post_init__(self) -> None:
         check_name("the name of a set of templates", self.name)
+        require("a list", self.name, graphs=self.graphs)
+        require("a number", self.name, min_confidence=self.min_confidence)
         object.__setattr__(self, "graphs", tuple(self.graphs))
         if not (self.graphs and all(isinstance(graph, Graph) for graph in self.graphs)):
             raise BadInput(f"the templates of {self.name} must be one ar.Graph or more")

@@ -11,10 +11,18 @@ from agentreach.runtime.workflows.contracts import Catalogue, Contract, catalogu
 from agentreach.runtime.workflows.place import HANDOFF
 from agentreach.runtime.workflows.renames import NO_RENAMES, Renames
 from agentreach.runtime.workflows.states import State
-from agentreach.runtime.workflows.workers import STUBBED, Attempt, Worker
+from agentreach.runtime.workflows.workers import STUBBED, Attempt, ToolWorker, Worker
 
 if TYPE_CHECKING:
     from agentreach.runtime.workflows.workflow import Workflow
+
+
+class BreachAfterWrite(TaskFailed):
+    """The write took effect, so a retry or a fallback would make it a second time."""
+
+    def __init__(self, breach: TaskFailed) -> None:
+        why = "It ran to its end and is not side_effect_free, so nothing is tried again"
+        super().__init__(breach.code, f"{breach}. {why}")
 
 
 class Terms:
@@ -35,10 +43,17 @@ class Terms:
         return data
 
     async def output_of(self, state: State, worker: Worker, attempt: Attempt) -> dict[str, Any]:
-        attempt.gives = gives = self._contracts.get(state.gives)
+        attempt.gives = self._contracts.get(state.gives)
         output = await worker.work(attempt)
-        if output is STUBBED:
-            return {}
+        try:
+            return {} if output is STUBBED else self._checked(output, worker, attempt)
+        except TaskFailed as breach:
+            if isinstance(worker, ToolWorker) and worker.writes:
+                raise BreachAfterWrite(breach) from None
+            raise
+
+    def _checked(self, output: Any, worker: Worker, attempt: Attempt) -> dict[str, Any]:
+        gives = attempt.gives
         if not isinstance(output, dict):
             found = "nothing that JSON can hold" if output is None else type(output).__name__
             reason = f"{worker.name} must return a dict, and returned {found}"

@@ -2,6 +2,8 @@
 
 import asyncio
 import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -27,6 +29,33 @@ class WentAnotherWay(TaskFailed):
     def __init__(self) -> None:
         reason = "after its resume the function did not ask again for a write that it had sent"
         super().__init__(ErrorCode.ERR_PROTOCOL_VIOLATION, reason)
+
+
+@contextmanager
+def refusing_guarded_tools(run: Run) -> Iterator[list[str]]:
+    """For code that cannot start again after a wait. Gives the names of the tools refused."""
+    outer = direct_calls.get()
+    refused: list[str] = []
+
+    def route(tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not run.gateway.offered({tool.name: tool}):
+            problem = f"this user may not use {tool.name}"
+        elif run.gateway.contract(tool).needs_approval:
+            problem = (
+                f"{tool.name} may need approval, which cannot be asked for here. Make it a state "
+                "or a hook of its own, or call it from a state that is side_effect_free"
+            )
+        else:
+            return outer(tool, args, kwargs) if outer else tool.function(*args, **kwargs)
+        refused.append(tool.name)
+        raise ToolError(problem)
+
+    route.is_rehearsal = run.mode != "live"  # type: ignore[attr-defined]
+    token = direct_calls.set(route)
+    try:
+        yield refused
+    finally:
+        direct_calls.reset(token)
 
 
 class InnerCalls:

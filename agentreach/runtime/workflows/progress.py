@@ -8,9 +8,9 @@ from agentreach.protocol.errors import ErrorCode
 from agentreach.protocol.messages import ToolCall
 from agentreach.protocol.stops import TaskFailed, Waiting
 from agentreach.runtime.run import Run, step_id
-from agentreach.runtime.workflows.handoffs import terms_of
+from agentreach.runtime.workflows.handoffs import BreachAfterWrite, terms_of
 from agentreach.runtime.workflows.heartbeats import Pulse, Silent, silence
-from agentreach.runtime.workflows.inner_calls import WentAnotherWay
+from agentreach.runtime.workflows.inner_calls import WentAnotherWay, refusing_guarded_tools
 from agentreach.runtime.workflows.place import (
     DONE,
     FAILED,
@@ -116,7 +116,8 @@ class Progress:
         """It passes the gateway but is no step, since a replay must not expect it."""
         run, step = self._run, step_id(f"/{self._place.visit}/{moment}/{hook.name}", number)
         call, tools = hook.prepared(Attempt(run, "", self._place.data, handoff_of(run, state, 0)))
-        result = await run.gateway.answer(call, step, tools)
+        with hook.guarding(run):
+            result = await run.gateway.answer(call, step, tools)
         run.note("hook", note_id=step, state=state, on=moment, hook=hook.name, error=result.error)
         return failure_of(result) if result.code else None
 
@@ -201,7 +202,8 @@ class Progress:
     def _choose(self, state: State) -> tuple[str, dict[str, Any] | None, str]:
         """The next state, what a person or a failure is told, and the transition's reason."""
         try:
-            choice = self._workflow.chooser.choose(state.name, self._place.data)
+            with refusing_guarded_tools(self._run):
+                choice = self._workflow.chooser.choose(state.name, self._place.data)
         except TaskFailed as failure:
             return REVIEW, self._failed(failure), ""
         self._facts["conditions"] = [{"name": n, "held": held} for n, held in choice.tested]
@@ -223,7 +225,7 @@ class Progress:
         cause = self._failed(failure)
         if isinstance(failure, WentAnotherWay):
             self._go(REVIEW, cause)
-        elif following is None or failure.code in REFUSALS:
+        elif following is None or failure.code in REFUSALS or isinstance(failure, BreachAfterWrite):
             self._go(state.on_failure, cause)
         else:
             place.end_attempt(state.name)

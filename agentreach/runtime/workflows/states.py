@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from agentreach.protocol.errors import BadInput
+from agentreach.runtime.options import require
 from agentreach.runtime.shadow import Shadow
 from agentreach.runtime.workflows.machine import Conditions, Way, named_conditions
 from agentreach.runtime.workflows.place import REVIEW, STOPS
@@ -47,6 +48,8 @@ class State:
         name = self.name
         if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= MAX_NAME_LENGTH):
             raise BadInput(f"a state's name is 1 to {MAX_NAME_LENGTH} characters, not {name!r}")
+        require("a number", f"the state {name}", retry_wait=self.retry_wait)
+        require("text", f"the state {name}", on_failure=self.on_failure)
         try:
             self._check()
         except BadInput as error:

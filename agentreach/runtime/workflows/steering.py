@@ -58,7 +58,7 @@ def move(
 ) -> Task:
     if not isinstance(by, User):
         raise BadInput(f"`by` must be an ar.User, not {type(by).__name__}")
-    if not reason.strip():
+    if not (isinstance(reason, str) and reason.strip()):
         raise BadInput("a move needs a reason, for the audit record")
     if not isinstance(data, Mapping) or HANDOFF in data:
         raise BadInput(f"the data to set is a JSON object, without {HANDOFF!r}")

@@ -8,6 +8,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -25,7 +26,7 @@ from agentreach.runtime.loop import Conversation
 from agentreach.runtime.run import Run, step_id
 from agentreach.runtime.versions import code_version
 from agentreach.runtime.workflows.contracts import Contract
-from agentreach.runtime.workflows.inner_calls import InnerCalls
+from agentreach.runtime.workflows.inner_calls import InnerCalls, refusing_guarded_tools
 from agentreach.runtime.workflows.place import HANDOFF, json_object
 from agentreach.tools import declaration
 from agentreach.tools.declaration import Tool
@@ -162,6 +163,7 @@ class ToolWorker:
 
     def __init__(self, tool: Tool, name: str) -> None:
         self._tool, self.name, self.tools = tool, name, [tool]
+        self.writes = tool.contract.effect == "write"
 
     @cached_property
     def fingerprint(self) -> str:
@@ -172,13 +174,21 @@ class ToolWorker:
         args = {name: value for name, value in attempt.data.items() if name in names}
         return self._call(attempt, args), {self._tool.name: self._tool}
 
+    def guarding(self, run: Run) -> AbstractContextManager[list[str]]:
+        """What a declared tool calls is its own affair."""
+        return nullcontext([])
+
     def _call(self, attempt: Attempt, args: dict[str, Any]) -> ToolCall:
         return attempt.run.vault.call(ToolCall(self._tool.name, args, "call_0"))
 
     async def work(self, attempt: Attempt) -> Any:
         run, (call, tools) = attempt.run, self.prepared(attempt)
-        (step,) = await act(run, Transcript(run.task_id, run.batch, attempt.thread), [call], tools)
+        transcript = Transcript(run.task_id, run.batch, attempt.thread)
+        with self.guarding(run) as refused:
+            (step,) = await act(run, transcript, [call], tools)
         result = Result.parse(step["text"])
+        if result.code and refused:
+            raise TaskFailed(ErrorCode.ERR_PERMISSION_DENIED, result.error or "")
         if result.code:
             raise failure_of(result)
         if step["answered_by"] == "stub" and result.data is None:
@@ -209,6 +219,9 @@ class WritingFunction(ToolWorker):
         tool = copy(self._tool)
         tool.function = run
         return self._call(attempt, {} if self._is_hook else attempt.data), {tool.name: tool}
+
+    def guarding(self, run: Run) -> AbstractContextManager[list[str]]:
+        return refusing_guarded_tools(run)
 
     def _output(self, attempt: Attempt, data: Any) -> Any:
         return data

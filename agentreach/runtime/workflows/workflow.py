@@ -14,6 +14,7 @@ from agentreach.runtime.assignment import check_name
 from agentreach.runtime.decisions import describe_models
 from agentreach.runtime.engine import Engine, Staged, deadline_of
 from agentreach.runtime.limits import NO_LIMITS
+from agentreach.runtime.options import require
 from agentreach.runtime.run import PLACE, Parts, Run
 from agentreach.runtime.versions import code_version
 from agentreach.runtime.workflows.handoffs import terms_of
@@ -57,6 +58,7 @@ class Workflow(Staged, Outlined):
 
     def __post_init__(self) -> None:
         check_name("a workflow's name", self.name)
+        require("a list", f"the workflow {self.name}", previous=self.previous)
         try:
             if not isinstance(self.states, list | tuple):
                 raise BadInput("its states are given as a list")

@@ -43,6 +43,25 @@ def test_what_does_not_fit_is_a_protocol_violation_and_is_not_handed_on(ws, agen
     assert ws.tasks.details(task.id)["data"] == {"request": "go"}
 
 
+@pytest.mark.parametrize("returned", [None, {"confidence": "high"}])
+def test_a_write_that_took_effect_is_not_made_again_for_its_bad_output(ws, returned):
+    write_schema(ws, "analysis.v1", {"confidence": NUMBER})
+    sent = []
+
+    def send(request):
+        sent.append(1)
+        return returned
+
+    for agent in (send, ar.tool(effect="write", repeatable=True)(send)):
+        sent.clear()
+        state = ar.State("A", agent, gives="analysis.v1", retries=2, fallback=send)
+        task = ws.run(ar.Workflow("w", [state]), "go")
+        assert (task.state, task.error_code, sent) == (REVIEW, "ERR_PROTOCOL_VIOLATION", [1])
+    sent.clear()
+    ws.run(ar.Workflow("w", [state.but(agent=send, side_effect_free=True)]), "go")
+    assert len(sent) == 4
+
+
 def test_a_breach_on_the_way_in_never_reaches_the_agent_nor_repeats_the_value(ws):
     write_schema(ws, "order.v1", {"amount": NUMBER})
     agent = saying("done")

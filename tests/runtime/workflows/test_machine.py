@@ -236,6 +236,39 @@ def test_a_tool_that_a_function_calls_passes_the_gateway(ws):
     assert (ws.resume(flow, task.id).output["refunded"], done) == (7, [7])
 
 
+@pytest.mark.parametrize(
+    ("guard", "problem"),
+    [({"needs_approval": True}, "may need approval"), ({"roles": {"boss"}}, "may not use pay")],
+)
+def test_no_function_hook_or_condition_gets_round_the_guards_of_a_tool(ws, guard, problem):
+    paid = []
+    pay = ar.tool(effect="write", name="pay", **guard)(lambda: paid.append(1))
+
+    def paying(state_data):
+        return pay()
+
+    async def paying_later(state_data):
+        return pay()
+
+    for state in (
+        ar.State("A", paying, retries=1, fallback=lambda data: paid.append("anyway")),
+        ar.State("A", paying_later),
+        ar.State("A", on_enter=paying),
+        ar.State("A", then={"DONE": paying}),
+    ):
+        task = ws.run(ar.Workflow("w", [state]), "go")
+        assert (task.state, paid) == (REVIEW, [])
+        assert problem in task.error
+
+
+def test_an_undeclared_function_may_call_what_its_user_may_but_not_what_the_settings_guard(ws):
+    pay = ar.tool(effect="write", name="pay", roles={"boss"})(lambda: {"paid": True})
+    flow, boss = ar.Workflow("w", [ar.State("A", lambda data: pay())]), ar.User("b", "boss")
+    assert ws.run(flow, "go", user=boss).output["paid"]
+    ws = with_settings(ws, "tools: {pay: {needs_approval: true}}")
+    assert ws.run(flow, "go", user=boss).error_code == "ERR_PERMISSION_DENIED"
+
+
 def test_a_function_that_changes_its_write_after_a_resume_is_stopped(ws):
     sent, amounts = [], iter([1, 2, 3])
     charge = ar.tool(effect="write", name="charge")(lambda amount=0: sent.append(amount))
@@ -310,6 +343,8 @@ def test_a_cancelled_task_stays_where_it_was(ws):
         (lambda: [ar.State("A", dict)], "give an instance"),
         (lambda: [ar.State("A", lambda: {})], "must take one argument"),
         (lambda: [ar.State("A", heartbeat=0)], "above 0"),
+        (lambda: [ar.State("A", retry_wait="1s")], "must be a number"),
+        (lambda: [ar.State("A", on_failure=["A"])], "must be text"),
         (lambda: [ar.State("DONE", giving())], "built in"),
         (lambda: [ar.State("A", giving(), shadow=lambda data: {})], "side_effect_free"),
         (lambda: [ar.Workflow("inner", [giving()])], "cannot be a state's agent"),
