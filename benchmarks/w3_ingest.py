@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import agentreach as ar
-from agentreach.service.otlp.spool import Spool
+from agentreach.state.spool import Spool
 from benchmarks.service import serving
 
 PEERS = Path(__file__).parents[2] / "shared" / "peers"
@@ -44,7 +44,7 @@ def through_http(
     folder: Path, workload: Any, bodies: list[bytes], traces: int, importers: int
 ) -> dict[str, float]:
     ws = ar.Workspace(folder / "http")
-    spool = Spool(ws.private / "spans.sqlite")
+    spool = Spool(ws.private)
     options = ("--otlp-batch=w3", f"--importers={importers}")
     with serving(ws.path, *options) as served, closing(served.connect()) as http:
 

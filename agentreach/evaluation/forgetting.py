@@ -1,4 +1,4 @@
-"""Erase a user or a task from the traces and the state."""
+"""Erase a user or a task from the traces, the state and the received spans."""
 
 import re
 from pathlib import Path
@@ -8,6 +8,8 @@ from agentreach.evaluation.case_sets import case_files, load_cases
 from agentreach.protocol.canonical import dump_json
 from agentreach.protocol.errors import BadInput, TaskBusy
 from agentreach.runtime.engine import Engine
+from agentreach.state.expiry import erase
+from agentreach.state.spool import Spool
 from agentreach.tracing.erasing import erase_tasks
 from agentreach.tracing.store import TraceStore
 
@@ -20,17 +22,21 @@ WITH RECURSIVE doomed AS (
         ON tasks.parent_task_id = doomed.task_id
         OR (tasks.attributes ->> 'source_task') = doomed.task_id
 )
-FROM doomed"""
+SELECT doomed.*, attributes ->> 'trace_id' AS trace_id FROM doomed JOIN tasks USING (task_id)"""
 
 
 def forget(
-    engine: Engine, traces: TraceStore, root: Path, user: str | None, task: str | None
+    engine: Engine, traces: TraceStore, spool: Spool, root: Path, user: str | None, task: str | None
 ) -> dict[str, Any]:
     if (user is None) == (task is None):
         raise BadInput("name either a user or a task to forget")
     users = [] if user is None else [user, engine.parts.redactor.vault().text(user)]
     engine.parts.recorder.close()
+    # Raw spans do not say whose they are, so all go.
+    spool.erase()
     traced = traces.rows(_WITH_COPIES, {"users": users or [""], "task": task})
+    # Any of these may have come in the meantime.
+    spool.erase([row["trace_id"] for row in traced if row["trace_id"]])
     ids = {row["task_id"] for row in traced}
     records = [
         record
@@ -42,8 +48,8 @@ def forget(
     ids |= {record.id for record in records}
     if ids:
         erase_tasks(traces, ids)
-        engine.store.delete([record.id for record in records])
-        engine.store.scrub()
+        erase(engine.store, records)
+    spool.scrub()
     sources = ids | {task} if task else ids
     return {
         "tasks": len(ids),

@@ -103,6 +103,8 @@ class Runner:
         fields: Any = {"user": user, "batch": self._options.batch, "task_id": task_id, "tags": tags}
         if earlier and self.agents.get(earlier.context["agent"]) is not self.agents[agent]:
             raise conflict("that Idempotency-Key was used for another agent")
+        if earlier and earlier.context.get("expired"):
+            raise conflict("that Idempotency-Key was used for a task that is expired or forgotten")
         try:
             await self._begin(task_id, lambda: self._ws.arun(self.agents[agent], request, **fields))
         except TaskBusy:

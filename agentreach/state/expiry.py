@@ -5,6 +5,7 @@ from dataclasses import replace
 from pydantic import PositiveFloat
 
 from agentreach.protocol.documents import Document
+from agentreach.protocol.errors import TaskBusy
 from agentreach.state.journal import WRITE_PREFIX
 from agentreach.state.store import FINISHED, StateStore, TaskRecord
 
@@ -28,6 +29,34 @@ def expire(store: StateStore, settings: StateSettings, now: float, most: int | N
     for task in due:
         _expire_one(store, task, now, task.updated_at + settings.keep_writes_hours * HOUR)
     return len(due)
+
+
+def erase(store: StateStore, tasks: list[TaskRecord]) -> None:
+    """Of a task that may have written, a chosen id stays taken, or a retry would write again."""
+    gone = []
+    for task in tasks:
+        if task.context.get("named") and _may_have_written(store, task):
+            _keep_only_id(store, task)
+        else:
+            gone.append(task.id)
+    store.delete(gone)
+    store.scrub()
+
+
+def _may_have_written(store: StateStore, task: TaskRecord) -> bool:
+    keys = store.entries(task.id)
+    return "expired" in task.context or any(key.startswith(WRITE_PREFIX) for key in keys)
+
+
+def _keep_only_id(store: StateStore, task: TaskRecord) -> None:
+    kept = {name: task.context[name] for name in ("agent", "batch", "named")}
+    status = task.status if task.status in FINISHED else "failed"
+    context = kept | {"user_key": None, "expired": True}
+    # Long overdue, so that after a kill the next sweep drops the entries.
+    husk = TaskRecord(task.id, context, status, status, fence=task.fence + 1, due_at=0.0)
+    if not store.swap(husk, task.fence):
+        raise TaskBusy(f"a worker has just taken task {task.id}; try again")
+    store.drop_entries(task.id)
 
 
 def _expire_one(store: StateStore, task: TaskRecord, now: float, writes_until: float) -> None:

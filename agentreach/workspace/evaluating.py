@@ -1,6 +1,7 @@
 """Cases, replays and scores."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
 
 from agentreach.process.loading import load_object
@@ -188,10 +189,12 @@ class Evaluating(Running):
     def forget(self, *, user: str | User | None = None, task: str | None = None) -> dict[str, Any]:
         """Erase a user's tasks, or one task, from traces and state. Names the files that remain."""
         from agentreach.evaluation.forgetting import forget
+        from agentreach.state.spool import Spool
 
         user_id = user.id if isinstance(user, User) else user
         self.wait_for_shadows(30)
-        return forget(self.engine, self.traces, self.path, user_id, task)
+        with closing(Spool(self.private)) as spool:
+            return forget(self.engine, self.traces, spool, self.path, user_id, task)
 
     def _plain_agent(self, agent: Any) -> "Agent":
         from agentreach.runtime.agent import Agent

@@ -3,7 +3,10 @@
 import gzip
 import json
 import os
+import sqlite3
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from google.protobuf.json_format import MessageToDict
@@ -22,8 +25,8 @@ from agentreach.formats.records import read_body
 from agentreach.formats.spans.otel import read_protobuf
 from agentreach.service.otlp import wire
 from agentreach.service.otlp.importer import Importer
-from agentreach.service.otlp.spool import SPANS_KEPT, Spool
 from agentreach.service.refusals import Refused
+from agentreach.state.spool import SPANS_KEPT, Spool
 from tests.servers import eventually
 from tests.service.running import Served, headers, new_workspace
 
@@ -73,7 +76,7 @@ def steps(ws, batch):
 
 
 def imported(served):
-    eventually(lambda: Spool(served.ws.private / "spans.sqlite").backlog()[0] == 0)
+    eventually(lambda: Spool(served.ws.private).backlog()[0] == 0)
 
 
 @pytest.fixture(scope="module")
@@ -158,7 +161,7 @@ def test_accepted_spans_outlive_a_kill_and_a_full_spool_refuses_more(tmp_path):
 
 
 def spooled(ws, *requests):
-    spool = Spool(ws.private / "spans.sqlite")
+    spool = Spool(ws.private)
     late = [spool.add("otlp", wire.split(encoded(spans), wire.PROTOBUF), 0) for spans in requests]
     return spool, late
 
@@ -178,7 +181,7 @@ def test_raw_spans_are_forgotten_and_one_that_comes_after_that_is_reported(ws):
     Importer(ws, 0).round()
     before = steps(ws, "otlp")
     spool.expire(time.time() + SPANS_KEPT + 1, 2**30)
-    assert not any(b"zoe@" in path.read_bytes() for path in ws.private.glob("spans.sqlite*"))
+    assert not holds_spans_of(ws, b"zoe@")
     assert spooled(ws, spans)[1] == [2]
     reply = otlp.ExportTraceServiceResponse.FromString(wire.success(wire.PROTOBUF, 300).body)
     assert reply.partial_success.rejected_spans == 300
@@ -188,6 +191,65 @@ def test_raw_spans_are_forgotten_and_one_that_comes_after_that_is_reported(ws):
         spooled(ws, [stray])
         assert Importer(ws, 0).round()
     assert steps(ws, "otlp") == before
+
+
+def holds_spans_of(ws, text):
+    return any(text in path.read_bytes() for path in ws.private.glob("spans.sqlite*"))
+
+
+def trace_of(user):
+    spans = trace(f"call {user}@example.com")
+    spans[0]["attributes"].append({"key": "user.id", "value": {"string_value": user}})
+    return spans
+
+
+def test_forget_erases_raw_spans_and_no_later_span_brings_the_task_back(ws):
+    spans = trace_of("zoe")
+    spooled(ws, spans[:4], trace_of("bob"))
+    Importer(ws, 0).round()
+    assert holds_spans_of(ws, b"zoe@")
+    assert ws.forget(user="zoe")["tasks"] == 1
+    assert not holds_spans_of(ws, b"zoe@")
+    assert spooled(ws, spans)[1] == [2]
+    assert not Importer(ws, 0).round()
+    assert ws.traces.rows("SELECT user_id FROM tasks") == [{"user_id": "bob"}]
+
+
+def test_forget_erases_raw_spans_that_made_no_task(ws):
+    spooled(ws, trace_of("zoe")[:1])
+    Importer(ws, 0).round()
+    assert holds_spans_of(ws, b"zoe@")
+    assert ws.forget(user="zoe")["tasks"] == 0
+    assert not holds_spans_of(ws, b"zoe@")
+
+
+def test_forget_waits_for_the_spans_that_came_before_it_and_for_no_others(ws):
+    spooled(ws, trace_of("ann"))
+    Importer(ws, 0).round()
+    spool, _ = spooled(ws, trace_of("zoe"))
+    with ThreadPoolExecutor() as pool:
+        forgetting = pool.submit(ar.Workspace(ws.path).forget, user="zoe")
+        eventually(lambda: pieces_in(spool) == 1)
+        spool.add("otlp", wire.split(encoded(trace()[1:]), wire.PROTOBUF), 600)
+        Importer(ws, 0).round()
+        assert forgetting.result()["tasks"] == 1
+    assert not holds_spans_of(ws, b"zoe@") and spool.backlog()[0] == 1
+
+
+def pieces_in(spool):
+    with closing(sqlite3.connect(spool.path)) as db:
+        return db.execute("SELECT count(*) FROM pieces").fetchone()[0]
+
+
+@pytest.mark.parametrize("settle_seconds", [0, 600])
+def test_forget_is_refused_while_nothing_imports_the_spans(ws, monkeypatch, settle_seconds):
+    monkeypatch.setattr("agentreach.state.spool.IMPORT_SECONDS", 0)
+    spool, _ = spooled(ws, trace_of("zoe"))
+    Importer(ws, 0).round()
+    spool.add("otlp", wire.split(encoded(trace()[1:]), wire.PROTOBUF), settle_seconds)
+    with pytest.raises(ar.AgentreachError, match=r"1 received trace.* not imported yet"):
+        ws.forget(user="zoe")
+    assert (len(steps(ws, "otlp")), spool.backlog()[0]) == (1, 1)
 
 
 def test_a_resource_that_many_traces_share_cannot_fill_the_disk():

@@ -56,6 +56,15 @@ def test_a_submission_that_is_sent_many_times_at_once_runs_once(served):
     assert served.submit("pay=bobs", key="k", user="bob").json()["status"] == "done"
 
 
+def test_a_submission_that_is_sent_again_after_forget_does_not_write_again(served):
+    task = served.submit("pay=erased", key="k", user="eve").json()
+    assert ar.Workspace(served.ws.path).forget(user="eve")["tasks"] == 1
+    again = served.submit("pay=erased", key="k", user="eve")
+    assert again.status_code == 409 and "forgotten" in again.json()["error"]
+    assert served.get(f"/v1/tasks/{task['id']}", user="eve").status_code == 404
+    assert effects(served.ws).count("erased") == 1
+
+
 def test_a_running_task_is_202_and_can_be_cancelled(served):
     response = served.submit("hold=cancel pay=never", wait=0)
     assert (response.status_code, response.json()["status"]) == (202, "running")

@@ -209,6 +209,23 @@ def test_forget_erases_one_user(new_store, ws):
     assert ids(ws.engine.store.find()) == [stays.id] and ws.engine.store.entries(gone.id) == {}
 
 
+def test_a_forgotten_task_that_wrote_keeps_only_its_id_and_never_writes_again(new_store, ws):
+    paid, store, user = [], ws.engine.store, ar.User("zoe")
+    pay = ar.tool(effect="write", name="pay")(lambda: paid.append(1))
+    ws.run(agent_of([pay], call("pay")), "zeppelin", user=user, task_id="wrote")
+    ws.run(agent_of([]), "zeppelin", user=user, task_id="read")
+    assert ws.forget(user="zoe")["tasks"] == 2
+    (left,) = store.find()
+    assert (left.id, left.data, store.entries("wrote")) == ("wrote", {}, {})
+    assert "zoe" not in repr(left) and "zeppelin" not in repr(left)
+    assert ws.forget(user="zoe")["tasks"] == 0 and len(ws.tasks.overview()) == 1
+    for _ in range(2):
+        with pytest.raises(ar.BadInput, match="needs a new id"):
+            ws.run(agent_of([pay], call("pay")), "zeppelin", user=user, task_id="wrote")
+        ws.tasks.sweep()
+    assert paid == [1] and store.get("wrote").due_at is None
+
+
 def test_a_stale_record_cannot_replace_a_cancelled_task(new_store, ws):
     pay = ar.tool(effect="write", name="pay", needs_approval=True)(lambda: "paid")
     stale = ws.engine.record(ws.run(agent_of([pay], call("pay")), "pay").id)

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from agentreach.protocol.errors import BadInput, StoreError
 from agentreach.service.monitoring.totals import Totals
-from agentreach.service.otlp.spool import QUIET_SECONDS, Claimed, Spool
+from agentreach.state.spool import QUIET_SECONDS, Claimed, Spool
 from agentreach.tracing.erasing import delete_tasks
 from agentreach.workspace import Workspace
 
@@ -41,7 +41,7 @@ logger = logging.getLogger("agentreach_service")
 class Importer:
     def __init__(self, ws: Workspace, number: int, importers: int = 1) -> None:
         self._ws, self._number, self._importers = ws, number, importers
-        self._spool = Spool(ws.private / "spans.sqlite")
+        self._spool = Spool(ws.private)
 
     def _seat(self, number: int) -> FileLock:
         """Copies of the service share the seats, and whoever holds one owns its claims."""

@@ -12,8 +12,8 @@ from pathlib import Path
 from agentreach.protocol.errors import StoreError
 from agentreach.service.options import MB, Options
 from agentreach.service.otlp import wire
-from agentreach.service.otlp.spool import Spool
 from agentreach.service.refusals import overloaded
+from agentreach.state.spool import Spool
 
 CHECK_SECONDS = 15.0
 
@@ -24,7 +24,7 @@ class Receiver:
     """Importing is heavy on the processor, so it is done where it slows no task."""
 
     def __init__(self, workspace: Path, private: Path, options: Options) -> None:
-        self.spool = Spool(private / "spans.sqlite")
+        self.spool = Spool(private)
         self._workspace, self._options = str(workspace), options
         self._importers: dict[int, subprocess.Popen[bytes]] = {}
         self._starting = threading.Lock()

@@ -12,8 +12,8 @@ from agentreach.formats.shapes import first
 from agentreach.formats.spans.otel import protobuf_request, read_span
 from agentreach.protocol.canonical import dump_json
 from agentreach.protocol.errors import BadInput
-from agentreach.service.otlp.spool import Piece
 from agentreach.service.refusals import Refused
+from agentreach.state.spool import Piece
 
 PATH = "/v1/traces"
 Encoding = Literal["application/x-protobuf", "application/json"]

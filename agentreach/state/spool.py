@@ -23,6 +23,10 @@ QUIET_SECONDS = 0.25
 """A root span ends last, but a sender's parallel requests can overtake each other."""
 SPANS_KEPT = 3600.0
 IDS_KEPT = 86400.0
+LONGEST_WAIT = 90.0
+"""How long an erasure waits for traces to become ready."""
+IMPORT_SECONDS = 20.0
+"""And then for their import."""
 
 _SCHEMA = f"""
 PRAGMA page_size = 16384;
@@ -69,8 +73,8 @@ class Claimed:
 
 
 class Spool:
-    def __init__(self, path: Path) -> None:
-        self.path, self._lock = path, threading.Lock()
+    def __init__(self, private: Path) -> None:
+        self.path, self._lock = private / "spans.sqlite", threading.Lock()
         self._db: sqlite3.Connection | None = None
 
     def _connect(self) -> sqlite3.Connection:
@@ -171,11 +175,60 @@ class Spool:
                 ) WHERE imported_at < ? OR newer > ?""",
                 [True, now - SPANS_KEPT, most_bytes],
             ).fetchall()
-            db.executemany("DELETE FROM pieces WHERE trace = ?", old)
-            db.executemany("UPDATE traces SET bytes = 0 WHERE id = ?", old)
+            _drop_spans(db, old)
         if old:
             with self._using(to_write=False) as db:
                 db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def erase(self, trace_ids: list[str] | None = None) -> None:
+        """Drop the spans of these traces, or of all that are here now, once each is imported.
+
+        Their ids stay, so that no span of theirs is taken again.
+        """
+        if trace_ids == [] or not self.path.exists():
+            return
+        started = time.time()
+        while waiting := self._drop_imported(trace_ids):
+            trace_ids, ready_at = list(waiting), max(started, *waiting.values())
+            if ready_at > started + LONGEST_WAIT or time.time() > ready_at + IMPORT_SECONDS:
+                raise StoreError(
+                    f"{len(waiting):,} received trace(s) in {self.path} are not imported yet, so "
+                    "whose they are is unknown. No task was erased: let `agentreach serve` import "
+                    "them, and try again"
+                )
+            time.sleep(QUIET_SECONDS)
+
+    def _drop_imported(self, trace_ids: list[str] | None) -> dict[str, float]:
+        """Returns the others, with when each is ready."""
+        with self._using() as db:
+            held = db.execute(
+                """SELECT id, trace_id, ready_at FROM traces WHERE bytes > 0
+                AND (?1 = 'null' OR trace_id IN (SELECT value FROM json_each(?1)))""",
+                [json.dumps(trace_ids)],
+            ).fetchall()
+            _drop_spans(db, [(id,) for id, _, ready_at in held if ready_at is None])
+        return {trace_id: ready_at for _, trace_id, ready_at in held if ready_at is not None}
+
+    def scrub(self) -> None:
+        """Leave no byte of dropped spans in the file or its log."""
+        if not self.path.exists():
+            return
+        with self._using(to_write=False) as db:
+            db.executescript("VACUUM")
+            ((busy, _, _),) = db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        if busy:
+            raise StoreError(f"erased spans remain in {self.path}, which is in use; try again")
+
+    def close(self) -> None:
+        with self._lock:
+            if self._db:
+                self._db.close()
+            self._db = None
+
+
+def _drop_spans(db: sqlite3.Connection, traces: list[tuple[int]]) -> None:
+    db.executemany("DELETE FROM pieces WHERE trace = ?", traces)
+    db.executemany("UPDATE traces SET bytes = 0 WHERE id = ?", traces)
 
 
 def _add(db: sqlite3.Connection, batch: str, piece: Piece, settle_seconds: float) -> int:
