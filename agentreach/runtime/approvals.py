@@ -80,7 +80,7 @@ class Approvals:
             earlier = run.journal.latest(VERDICT + id)
             who = f" by {earlier['by']}" if "by" in earlier else ""
             raise BadInput(f"approval {id} is already {earlier['decision']}{who}")
-        facts = {"tool": approval.tool, "args": approval.args, "roles": by.roles, "note": note}
+        facts: Any = {"tool": approval.tool, "args": approval.args, "roles": by.roles, "note": note}
         run.note(decision, approval.step, approval=id, by=by.id, **facts)
         if self.when_decided:
             self.when_decided(run.task_id)

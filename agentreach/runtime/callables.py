@@ -169,8 +169,9 @@ class _Execution(Observer):
         rates = self._run.parts.prices.rates(self._agent.model, time=None)
 
         def cost(step: Any) -> float:
-            sizes = [step["context_chars"], len(step["text"])]
-            guess = rates and rates.cost(Usage(*(size // CHARACTERS_A_TOKEN for size in sizes)))
+            sent, said = step["context_chars"], len(step["text"])
+            usage = Usage(sent // CHARACTERS_A_TOKEN, said // CHARACTERS_A_TOKEN)
+            guess = rates and rates.cost(usage)
             return float(step.get("cost_usd", guess or 0.0))
 
         return sum(cost(step) for step in self._run.steps if step["kind"] == "decision")

@@ -33,7 +33,7 @@ class TaskState:
         event = MACHINE.events[to]
         # No move has a guard or a hook, and a full trigger costs a tenth of a step.
         if self.state in event.transitions:
-            self.state = event.transitions[self.state][0].dest
+            self.state = to
         else:
             event.trigger(self)
 
