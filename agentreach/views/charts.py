@@ -163,8 +163,13 @@ def _week(title: str, values: dict[str, float]) -> go.Figure:
     chart = figure(title, x="Hour (UTC)", yaxis_autorange="reversed")
     if not values.keys() - {say.UNKNOWN}:
         return explain_absence(chart, "The traces do not record this, or hold no times.")
+    if len(hours := values.keys() - {say.UNKNOWN}) == 1:
+        (only,) = hours
+        return explain_absence(chart, f"Only {only} UTC has data. A pattern needs more hours.")
     grid = [[values.get(f"{day} {hour:02}:00") for hour in range(24)] for day in WEEKDAYS]
     chart.add_heatmap(z=grid, y=WEEKDAYS, colorscale="Cividis", xgap=2, ygap=2, hoverongaps=False)
+    # Left to itself, plotly spreads equal values over a scale that can go below zero.
+    chart.update_traces(zmin=0, zmax=max(values[hour] for hour in hours) or 1)
     return chart.update_layout(xaxis_showgrid=False, yaxis_showgrid=False, xaxis_zeroline=False)
 
 

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from agentreach.analysis import wording as say
 from agentreach.analysis.trace.contrast import MOST_NAMED, Contrast, Edit
-from agentreach.analysis.trace.labels import SCORER
 from agentreach.analysis.trace.review import Review
 from agentreach.analysis.trace.search import Found
-from agentreach.analysis.trace.task import Trace, verdict_of
+from agentreach.analysis.trace.task import LABEL, Trace, verdict_of
 from agentreach.analysis.trace.timeline import Entry
 from agentreach.tracing.store import Row
 from agentreach.views import steps
@@ -84,7 +83,8 @@ def head(result: Trace, live: bool) -> Content:
 
 def failed_checks(result: Trace) -> list[Markup]:
     """And a label, whose note is worth reading either way."""
-    return [_check(s) for s in result.checks if not s["passed"] or s["scorer"] == SCORER]
+    checks = (*result.checks, *result.confirmed_checks)
+    return [_check(s) for s in checks if not s["passed"] or s["scorer"] == LABEL]
 
 
 def _check(score: Row) -> Markup:

@@ -145,6 +145,7 @@ def _index(folder: Path) -> str:
     top = card(
         None,
         banner(last.verdict, headline, last.reasons),
+        tag("p", _link("Open the latest report", last)) if (folder / last.file).exists() else None,
         stand_in(any(run.synthetic for run in runs)),
         problems,
     )
@@ -182,11 +183,15 @@ def trend(runs: Sequence[Run], name: str) -> go.Figure:
     return chart.update_layout(showlegend=True, xaxis_type="date" if runs[1:] else "category")
 
 
+def _link(text: str, run: Run) -> Markup:
+    return tag("a", text, href=f"./{quote(run.file)}")
+
+
 def _listing(runs: Sequence[Run], folder: Path) -> Markup:
     def row(run: Run) -> list[Content]:
         when = f"{run.time:%Y-%m-%d %H:%M}"
         return [
-            tag("a", when, href=f"./{quote(run.file)}") if (folder / run.file).exists() else when,
+            _link(when, run) if (folder / run.file).exists() else when,
             badge(run.verdict, TONES[run.verdict]),
             [
                 run.series,

@@ -133,3 +133,25 @@ def test_the_magic_runs_sql_with_the_notebooks_variables(ws, tmp_path):
     for query, why in (("select $x", r"\$x"), ("selec 1", "syntax"), ("delete from steps", "read")):
         with pytest.raises(UsageError, match=why):
             shell.run_cell_magic("agentreach", "", query)
+
+
+def test_a_label_of_fail_keeps_the_failed_checks_in_view(ws):
+    record(ws, task("b", "c", task_id="t", passed=False))
+    for passed in (False, True, False):
+        trace = ws.label("t", passed)
+        reasons = trace._repr_html_().partition("All scores")[0]
+        assert ("<code>answer</code>" in reasons) is not passed
+        assert ("failed  answer" in str(trace)) is not passed
+
+
+def test_a_fork_says_what_it_is_and_is_scored_by_the_case_set_that_is_typed(ws):
+    look = ar.tool(effect="read", name="look")(lambda: "seen")
+    agent = agents.agent_of([look], agents.call("look"))
+    id = ws.run(agent, "go").id
+    ws.promote("live", name="kept")
+    explorer = ws.explore(agent=agent)
+    assert 'name="cases"' in joined(explorer.ask("step", task=id, thread="", position=1))
+    assert "name a case set" in explorer.ask("fork", task=id, position=1)
+    assert explorer.selected.outcome == "unscored"
+    assert "fork from step 1" in explorer.ask("fork", task=id, position=1, cases="kept")
+    assert explorer.selected.outcome == "passed"

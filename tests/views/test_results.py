@@ -7,7 +7,7 @@ import pytest
 
 import agentreach as ar
 from agentreach.protocol.canonical import plain
-from benchmarks.scripted import call, record, task
+from benchmarks.scripted import MONDAY_NOON, call, record, task
 
 ODD = "<marquee>`$x$\"'</marquee>"
 
@@ -58,3 +58,12 @@ def test_a_chart_has_data_or_says_why_not(ws, b):
     for chart in charts:
         assert chart.data or chart.layout.annotations
         assert "<marquee" not in json.dumps(plain(chart.to_dict()))
+
+
+def test_the_week_needs_two_hours_and_its_scale_starts_at_zero(ws):
+    record(ws, task("b", "1", time=MONDAY_NOON))
+    (note,) = ws.health("b", "hour").chart("tasks").layout.annotations
+    assert "Only Mon 12:00 UTC has data" in note.text
+    record(ws, task("b", "2", time=MONDAY_NOON + 3600))
+    (grid,) = ws.health("b", "hour").chart("tasks").data
+    assert (grid.zmin, grid.zmax) == (0, 1)

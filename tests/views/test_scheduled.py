@@ -116,5 +116,6 @@ def test_the_workflows_commands_carry_the_trend_on_in_a_new_checkout(starter, ru
     assert [cli(tmp_path, *shlex.split(line)[1:]).code for line in script.splitlines()] == [0, 3]
     assert "Inconclusive" in (tmp_path / "verdict.md").read_text()
     index = (tmp_path / "reports/index.html").read_text(encoding="utf-8")
-    assert ("4 scheduled runs" in index, index.count('<a href="./')) == (True, 1)
+    assert ("4 scheduled runs" in index, index.count('<a href="./')) == (True, 2)
+    assert "Open the latest report" in index
     assert "damaged.run.json" in index

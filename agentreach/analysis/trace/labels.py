@@ -2,11 +2,9 @@
 
 import time
 
-from agentreach.analysis.trace.task import Trace
+from agentreach.analysis.trace.task import LABEL, Trace
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.events import Scored
-
-SCORER = "label"
 
 
 def label_event(trace: Trace, passed: bool, note: str) -> Scored:
@@ -26,7 +24,7 @@ def label_event(trace: Trace, passed: bool, note: str) -> Scored:
         "batch": trace.task["batch"],
         "time": now,
         "round": max(rounds),
-        "scorer": SCORER,
+        "scorer": LABEL,
         "passed": bool(passed),
     }
     return event | {"detail": note} if note else event

@@ -16,6 +16,9 @@ from agentreach.protocol.errors import BadInput
 from agentreach.tracing.reading import TaskTrace, read_task
 from agentreach.tracing.store import Row, TraceStore
 
+LABEL = "label"
+"""The scorer under which a reviewer's word is stored."""
+
 OUTCOME = """CASE
     WHEN status NOT IN ('done', 'failed') THEN status
     WHEN status = 'failed' OR NOT passed THEN 'failed'
@@ -64,6 +67,14 @@ class Trace(Result):
     def checks(self) -> list[Row]:
         """The scores that count."""
         return [score for score in self.scores if score["round"] == self.scores[0]["round"]]
+
+    @property
+    def confirmed_checks(self) -> list[Row]:
+        """The failed checks that a label of "fail" superseded. They still say what went wrong."""
+        if [(check["scorer"], check["passed"]) for check in self.checks] != [(LABEL, False)]:
+            return []
+        scored = [score for score in self.scores if score["scorer"] != LABEL]
+        return [s for s in scored if s["round"] == scored[0]["round"] and s["passed"] is False]
 
     @cached_property
     def contrast(self) -> Contrast | None:
@@ -139,7 +150,7 @@ class Trace(Result):
 
     def _reasons(self) -> Iterator[str]:
         yield from filter(None, (self.headline, self.evidence))
-        for check in self.checks:
+        for check in (*self.checks, *self.confirmed_checks):
             detail = f": {check['detail']}" if check["detail"] else ""
             yield f"  {verdict_of(check):8}{check['scorer']}{detail}"
         if contrast := self.contrast:

@@ -1,6 +1,7 @@
 """The trace explorer: a list of tasks, one task in full, and what can be done with it."""
 
 import json
+import secrets
 from typing import TYPE_CHECKING, Any, cast
 
 import traitlets
@@ -120,20 +121,27 @@ class TraceExplorer(Explorer):
 
     def _on_step(self, task: str, thread: str, position: int) -> Content:
         entry = self._trace(task).entry(position, thread)
-        form = _fork_form(task, position, entry.kind, "agent" in self._forks)
+        form = _fork_form(task, position, entry.kind, self._forks)
         return [super()._on_step(task, thread, position), None if thread else form]
 
-    def _on_fork(self, task: str, position: int, agent: str = "", edit: str = "") -> None:
-        options = self._forks | ({"agent": agent.strip()} if agent.strip() else {})
+    def _on_fork(
+        self, task: str, position: int, agent: str = "", edit: str = "", cases: str = ""
+    ) -> Content:
+        typed = {"agent": agent.strip(), "cases": cases.strip()}
+        options = self._forks | {name: text for name, text in typed.items() if text}
         if "agent" not in options:
             raise BadInput("name the agent that goes on from here, as `module:attribute`")
         if edit:
             is_result = self._trace(task).entry(position).kind == "tool"
             options["edit"] = _json_or_text(edit) if is_result else edit
+        # A batch of its own, since an earlier fork of this step may have had another case.
+        options["batch"] = f"fork-{secrets.token_hex(4)}"
         fork = self._actions.fork(task_id=task, step=position, progress=False, **options)
         if not (made := self._actions.search(fork.batch, order="newest").ids):
             raise BadInput(str(fork))
         self._on_select(made[0])
+        hint = "" if "cases" in options else " To have a fork scored, name a case set."
+        return notice(f"This is the fork from step {position}, in the batch {fork.batch}.{hint}")
 
 
 def _json_or_text(text: str) -> Any:
@@ -165,7 +173,7 @@ def _item(row: Row, selected: bool) -> Markup:
     return item(
         selected,
         asking("select", task=row["task_id"]),
-        tag("div.cut", view.outcome_badge(row["outcome"]), " ", tag("b", "Case ", row["case_id"])),
+        tag("div.name", view.outcome_badge(row["outcome"]), " ", tag("b", "Case ", row["case_id"])),
         tag("div.cut", one_line(row["request"] or "", 100)),
         tag("div.quiet.cut", " · ".join(facts)),
     )
@@ -206,13 +214,14 @@ def _submit(text: str, verdict: str | None = None) -> Markup:
     return tag("button", text, **{"name": verdict and "verdict", "value": verdict})
 
 
-def _fork_form(task: str, position: int, kind: str, has_agent: bool) -> Markup:
+def _fork_form(task: str, position: int, kind: str, given: dict[str, Any]) -> Markup:
     hint = "Another result, as JSON or text" if kind == "tool" else "Other words"
     return tag(
         "div.actions",
         tag(
             "form",
-            None if has_agent else field("agent", "Agent, as module:attribute"),
+            None if "agent" in given else field("agent", "Agent, as module:attribute"),
+            None if "cases" in given else field("cases", "Case set to score it (optional)"),
             None if kind == "decision" else field("edit", f"{hint} (optional)"),
             _submit("Fork from here"),
             **asking("fork", task=task, position=position),
