@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import tempfile
 from contextlib import closing
 from pathlib import Path
 
@@ -79,14 +80,12 @@ def test_a_full_disk_stops_the_task_and_costs_no_second_write(ws, most_bytes):
     assert column(ws, "select tool_calls from tasks") == [12]
 
 
-def test_a_read_only_workspace_can_be_read_inbox_and_all(ws, tmp_path_factory):
+def test_a_read_only_workspace_can_be_read_inbox_and_all(ws):
     ws.run(agent_of([], "ok"), "loaded")
     ws.traces.load()
     ws.run(agent_of([], "ok"), "in the inbox")
     # Not under pytest's own folder, which only its owner may enter.
-    copy = Path(
-        shutil.copytree(ws.path, tmp_path_factory.getbasetemp().parents[1] / f"ro-{os.getpid()}")
-    )
+    copy = shutil.copytree(ws.path, Path(tempfile.mkdtemp()), dirs_exist_ok=True)
     paths = [copy, *copy.rglob("*")]
     try:
         for path in paths:

@@ -47,12 +47,13 @@ def promote(traces: Iterable[TaskTrace]) -> tuple[list[Case], list[str]]:
                 best[case.id] = rank, case
     cases = [case for _, case in best.values()]
     counts = {
-        "came from a failed task and have no expectation yet; "
-        f"they are tagged {NEEDS_EXPECTATION}": sum(NEEDS_EXPECTATION in c.tags for c in cases),
-        "repeat another task's case and were left out": repeats,
-        "have not ended and were left out": unfinished,
-        "were imported without all their messages or results and were left out": incomplete,
-        "hold no request from a user and were left out": without_request,
+        f"from a failed task, with no expectation yet: see the tag {NEEDS_EXPECTATION}": sum(
+            NEEDS_EXPECTATION in c.tags for c in cases
+        ),
+        "left out for repeating another task's case": repeats,
+        "left out for not having ended": unfinished,
+        "left out because the import lacks messages or results": incomplete,
+        "left out for holding no request from a user": without_request,
     }
     return cases, [f"{count:,} {remark}." for remark, count in counts.items() if count]
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
 
 from agentreach.process.loading import load_object
 from agentreach.process.threads import block_on
+from agentreach.protocol.canonical import digest
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.users import User, name_set
 from agentreach.runtime.run import Runnable
@@ -165,7 +166,7 @@ class Evaluating(Running):
         batch = Batch(
             self.engine,
             self.traces,
-            rest.pop("batch", None) or f"fork-{setting[:8]}",
+            rest.pop("batch", None) or f"fork-{digest(setting + job.version)[:8]}",
             Options(**rest),
         )
         return await batch.run([job], setting, replay="fork")

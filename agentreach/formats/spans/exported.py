@@ -249,7 +249,8 @@ def _read_step(step: Row, attributes: Row, recorded: bool) -> Happening:
     usage = read_usage(*map(attributes.get, _USAGE.values()))
     usage = replace(
         usage,
-        input_tokens=attributes.get(_USAGE["input_tokens"]),  # It is known to include the cache.
+        # As exported, it is known to include the cache.
+        input_tokens=read_usage(attributes.get(_USAGE["input_tokens"]), None).input_tokens,
         cache_write_1h_tokens=step.get("cache_write_1h_tokens"),
         service_tier=step.get("service_tier"),
     )

@@ -119,7 +119,8 @@ def _crossings(up_to: str) -> str:
     """The gate's own red lines, as they stood after a load."""
     own = f"{_OWN} AND load <= {up_to}"
     return f"""(
-        WITH tool_calls AS (FROM tool_calls {own}), scores AS (FROM scores {own})
+        WITH tool_calls AS (FROM tool_calls {own}), scores AS (FROM scores {own}),
+            decisions AS (FROM decisions {own})
         FROM ({CROSSINGS.replace(AMONG_IDS, "true")})
     )"""
 
