@@ -79,7 +79,7 @@ def replay_on_workers(
         priority=priority,
         queue=queue,
         live_reads=live_read or (),
-        stubs=replays._stubs(stub),
+        stubs=replays.parse_stubs(stub),
         scorers=scorer or (),
         judge=judge,
         repeats=repeats,
