@@ -40,7 +40,7 @@ def parse_stubs(given: list[str] | None) -> dict[str, Any]:
     return {tool: parse_json(text, "--stub") for tool, text in _pairs(given, "--stub")}
 
 
-def _count_or_share(sample: float | None) -> float | None:
+def count_or_share(sample: float | None) -> float | None:
     return int(sample) if sample and sample >= 1 else sample
 
 
@@ -83,7 +83,7 @@ def replay(
         scorers=scorer or (),
         judge=judge,
         repeats=repeats,
-        sample=_count_or_share(sample),
+        sample=count_or_share(sample),
         seed=seed,
         concurrency=concurrency,
         max_cost_usd=max_cost_usd,
@@ -127,7 +127,7 @@ def replay_decisions(
         tool_descriptions=dict(_pairs(describe, "--describe")),
         drop_fields={tool: [path for of, path in dropped if of == tool] for tool, _ in dropped},
         repeats=repeats,
-        sample=_count_or_share(sample),
+        sample=count_or_share(sample),
         seed=seed,
         concurrency=concurrency,
         max_cost_usd=max_cost_usd,

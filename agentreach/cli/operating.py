@@ -83,7 +83,7 @@ def replay_on_workers(
         scorers=scorer or (),
         judge=judge,
         repeats=repeats,
-        sample=replays._count_or_share(sample),
+        sample=replays.count_or_share(sample),
         seed=seed,
         concurrency=concurrency,
         max_cost_usd=max_cost_usd,

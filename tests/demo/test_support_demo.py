@@ -60,6 +60,8 @@ def test_the_demo_leaves_a_users_own_batches_alone(ws, cli):
 
 
 def test_a_handful_of_cases_run_again_on_a_real_model(demo, cli, local_model_url):
+    agents = demo.path / "support_desk.py"
+    agents.write_text(agents.read_text().replace("shop.tools()", "shop.tools(), max_steps=3"))
     options = ["--model", "openai:smol", "--sample", 3, "--json"]
     done = cli(demo.path, "demo", *options, env={"OPENAI_BASE_URL": f"{local_model_url}/v1"})
     assert (done.code, done.json["verdict"] != "ship") == (0, True), done.err
