@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from agentreach.process.threads import block_on
 from agentreach.protocol.errors import BadInput
-from agentreach.protocol.users import ANONYMOUS, User, name_set
-from agentreach.runtime.assignment import Assignment, Request, turns_of
+from agentreach.protocol.users import User, name_set
+from agentreach.runtime.assignment import Request
 from agentreach.runtime.task import Task
 from agentreach.state.opening import reach_store
 from agentreach.workers.forwarding import Forwarder, become_collector
@@ -105,10 +105,8 @@ class Operating(Evaluating):
         from agentreach.workers.queue import Place, by_name
         from agentreach.workers.tasks import submit
 
-        given = Assignment(turns_of(request), user or ANONYMOUS, batch, task_id, case_id=case_id)
-        given.tags, given.agent_reference = sorted(name_set(tags)), by_name(agent, "an agent")
-        route = self._route(agent, given.user, task_id, None)
-        given.attributes = route.attributes or {}
+        name = by_name(agent, "an agent")
+        given, route = self._assign(name, request, user, batch, task_id, case_id, tags)
         task = await submit(self.engine, self._queues, route.agent, given, Place(queue, priority))
         if not self.settings.state.send_traces:
             become_collector(self.engine.store, self.private)

@@ -116,11 +116,7 @@ class Running(WorkspaceBase):
         the same request afterwards, in the background, with its writes intercepted. `on_text`
         is given the model's words as they are written.
         """
-        given = Assignment(turns_of(request), user or ANONYMOUS, batch, task_id, case_id=case_id)
-        given.tags = sorted(name_set(tags))
-        given.agent_reference = agent if isinstance(agent, str) else None
-        route = self._route(agent, given.user, task_id, shadow)
-        given.attributes = route.attributes or {}
+        given, route = self._assign(agent, request, user, batch, task_id, case_id, tags, shadow)
         return self._shadowed(
             await self.engine.start(route.agent, given, Setup(on_text=on_text)), route
         )
@@ -166,6 +162,25 @@ class Running(WorkspaceBase):
         return lint(
             [self.load_agent(agent) for agent in agents], self.engine.parts.policy, self.traces
         )
+
+    def _assign(
+        self,
+        agent: AgentLike,
+        request: Request,
+        user: User | None,
+        batch: str,
+        task_id: str | None,
+        case_id: str | None,
+        tags: str | Iterable[str],
+        shadow: ShadowLike = None,
+    ) -> tuple[Assignment, Route]:
+        """A new task and the agent that gets it, whether it runs here or on a worker."""
+        given = Assignment(turns_of(request), user or ANONYMOUS, batch, task_id, case_id=case_id)
+        given.tags = sorted(name_set(tags))
+        given.agent_reference = agent if isinstance(agent, str) else None
+        route = self._route(agent, given.user, task_id, shadow)
+        given.attributes = route.attributes or {}
+        return given, route
 
     async def _go_on(
         self,
