@@ -131,6 +131,8 @@ class Trial:
 
 def work(trial: Trial, kill: tuple[str, int] | float | None, start: Any = None) -> None:
     """One worker's life. `kill` is the nth pass of a fault point, or seconds from the start."""
+    # The fork server keeps the environment it was started in, which may name another store.
+    os.environ.clear()
     os.environ.update(trial.environment)
     scenario = load_object(trial.scenario, Path.cwd())
     ws, agent = ar.Workspace(trial.folder), scenario.build(trial.port)
@@ -193,8 +195,7 @@ class Harness:
 
     def new_trial(self) -> Trial:
         self.task_ids.append(f"{self._prefix}-{len(self.task_ids)}")
-        environment = {k: v for k, v in os.environ.items() if k.startswith("AGENTREACH_")}
-        return Trial(*self._place, self.task_ids[-1], environment)
+        return Trial(*self._place, self.task_ids[-1], dict(os.environ))
 
     def finish(self, trial: Trial, kills: int) -> None:
         """Start workers on one task until it ends, trying to kill the first few."""
