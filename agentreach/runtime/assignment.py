@@ -20,6 +20,10 @@ MAX_REQUEST_CHARACTERS = 16 * 2**20
 MAX_NAME_LENGTH = 400
 
 
+class IdTaken(BadInput):
+    """The id that a new task was given belongs to another request."""
+
+
 def turns_of(request: Request) -> list[Message]:
     """One turn, or several. Messages with another role are earlier history; a dict is JSON."""
     if isinstance(request, Mapping):
