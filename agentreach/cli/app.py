@@ -4,7 +4,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +17,10 @@ from agentreach.protocol.errors import AgentreachError, BadInput
 
 EXIT_BAD_INPUT = 2
 EXIT_UNAVAILABLE = 4
+EXIT_INTERRUPTED = 130
+
+# These write to the terminal as they go, or run users' own tools, which may.
+_TALKING = {"run", "resume", "reply", "deliver", "serve", "worker", "lab"}
 
 WorkspaceOption = Annotated[
     Path | None,
@@ -69,7 +73,7 @@ def command(
         def run(workspace: Path | None, json: bool, **arguments: Any) -> None:
             json = json or _before_command["json"]
             folder = workspace or _before_command["workspace"] or Path()
-            with _reporting_errors(json), _quiet_stdout() if json else nullcontext():
+            with _reporting_errors(json), _quiet_stdout() if json else nullcontext(), _busy(name):
                 target = folder if first.name == "folder" else _open(folder, creates)
                 result = function(target, **arguments)
             (print_json if json else print_readable)(result)
@@ -85,6 +89,12 @@ def command(
         within.command(name)(run)
 
     return register
+
+
+def _busy(name: str) -> AbstractContextManager[object]:
+    from agentreach.process.progress import progress
+
+    return nullcontext() if name in _TALKING else progress("Working")
 
 
 def _open(folder: Path, creates: bool) -> "agentreach.Workspace":
@@ -107,6 +117,11 @@ def _reporting_errors(json: bool) -> Iterator[None]:
             print_json({"error": str(error)})
         bad_input = isinstance(error, BadInput)
         raise typer.Exit(EXIT_BAD_INPUT if bad_input else EXIT_UNAVAILABLE) from None
+    except KeyboardInterrupt:
+        print("agentreach: interrupted", file=sys.stderr)
+        if json:
+            print_json({"error": "interrupted"})
+        raise typer.Exit(EXIT_INTERRUPTED) from None
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from agentreach.process.files import replacing
 from agentreach.process.presence import is_present
 from agentreach.process.threads import after_fork
 from agentreach.protocol.errors import StoreError
-from agentreach.tracing import schema
+from agentreach.tracing import connections, schema
 
 BLOCK_SIZE = 16384
 GATE_SECONDS = 2.0
@@ -34,8 +34,7 @@ def turn(path: Path) -> threading.RLock:
 
 
 def attach_new(db: Connection, path: Path, name: str) -> None:
-    literal = str(path).replace("'", "''")
-    db.execute(f"ATTACH '{literal}' AS {name} (BLOCK_SIZE {BLOCK_SIZE})")
+    db.execute(f"ATTACH {connections.literal(path)} AS {name} (BLOCK_SIZE {BLOCK_SIZE})")
 
 
 def create_if_missing(path: Path) -> None:
@@ -44,14 +43,14 @@ def create_if_missing(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_name(".create.lock")):
         if not path.exists():
-            with replacing(path) as partial, closing(_configured(duckdb.connect())) as db:
+            with replacing(path) as partial, closing(connections.connect()) as db:
                 attach_new(db, partial, "traces")
                 db.execute(";\n".join(["USE traces", "BEGIN", *schema.creation(), "COMMIT"]))
 
 
 def open_in_memory() -> Connection:
     """An empty store, for a folder that has none and cannot be written."""
-    db = _configured(duckdb.connect())
+    db = connections.connect()
     db.execute(";\n".join(schema.creation()))
     return db
 
@@ -84,7 +83,7 @@ def writing(path: Path, patience: float) -> Iterator[Connection | None]:
 def _connect_until(path: Path, deadline: float) -> Connection | None:
     while True:
         try:
-            return _configured(duckdb.connect(path))
+            return connections.connect(path)
         except duckdb.ConnectionException:
             # The user's own read-only connection, in this process.
             return None
@@ -101,10 +100,10 @@ def open_to_read(path: Path) -> Connection:
     with _gate(path):
         while True:
             try:
-                return _configured(duckdb.connect(path, read_only=True))
+                return connections.connect(path, read_only=True)
             except duckdb.ConnectionException:
                 # The user's own read-write connection, in this process.
-                return _configured(duckdb.connect(path))
+                return connections.connect(path)
             except duckdb.Error as error:
                 _raise_unless_locked(error, path)
                 if is_present(_writer_mark(path)):
@@ -128,12 +127,6 @@ def _migrate(db: Connection, path: Path) -> None:
     if steps := schema.MIGRATIONS[stored_version(db, path) - 1 :]:
         stamp = f"UPDATE store SET version = {schema.STORE_VERSION}"
         db.execute(";\n".join(["BEGIN", *steps, *schema.derived_creation(), stamp, "COMMIT"]))
-
-
-def _configured(db: Connection) -> Connection:
-    # Set afterwards and not through `config=`, so that a user's own connection can coexist.
-    db.execute("SET autoinstall_known_extensions = false; SET enable_progress_bar = false")
-    return db
 
 
 def _writer_mark(path: Path) -> Path:

@@ -117,7 +117,7 @@ LEDGER_TABLES = {
         **dict.fromkeys(("input_cost_usd", "output_cost_usd"), "DOUBLE"),
     },
 }
-"""Filled by `tracing.ledger`, which has to walk each context as a tree. See docs/cost.md."""
+"""Filled by `tracing.ledger`, which has to walk each context as a tree. See docs/reference/methods.md."""
 
 DERIVED_TABLES = (*QUERIED_TABLES, *LEDGER_TABLES)
 """Worked out again for each task that a load touches, in this order.

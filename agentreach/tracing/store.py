@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 from duckdb import DuckDBPyConnection as Connection
 
+from agentreach.process.progress import waiting
 from agentreach.protocol.documents import suggest
 from agentreach.protocol.errors import BadInput, StoreError
-from agentreach.tracing import access, inbox, loader, schema
+from agentreach.tracing import access, connections, inbox, loader, schema
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,7 +47,7 @@ class TraceStore:
     @contextmanager
     def connect(self) -> Iterator[Connection]:
         """A read-only connection for one call. Nested calls share it, and see the same traces."""
-        with access.turn(self.path):
+        with self._turn("Reading the traces"):
             if self._open is not None:
                 yield self._open
                 return
@@ -56,6 +57,11 @@ class TraceStore:
                     yield db
                 finally:
                     self._open = None
+
+    @contextmanager
+    def _turn(self, title: str) -> Iterator[None]:
+        with waiting(title), access.turn(self.path), connections.plain_errors():
+            yield
 
     def _connect_up_to_date(self) -> Connection:
         if self.path.exists() or access.can_write(self.path):
@@ -95,7 +101,7 @@ class TraceStore:
 
     @contextmanager
     def _loaded(self, patience: float) -> Iterator[Connection | None]:
-        with access.turn(self.path):
+        with self._turn("Storing the traces"):
             access.create_if_missing(self.path)
             with access.writing(self.path, patience) as db:
                 if db is not None:
@@ -126,6 +132,8 @@ class TraceStore:
                 # A transaction that cannot write, even on a user's own read-write connection.
                 db.execute("BEGIN TRANSACTION READ ONLY")
                 yield db.execute(sql, parameters)
+            except duckdb.OutOfMemoryException:
+                raise
             except duckdb.Error as error:
                 raise BadInput(f"the query failed: {error}") from None
 
