@@ -2,6 +2,9 @@
 
 from string import digits, punctuation
 
+CHARACTERS_A_TOKEN = 3
+"""For when only a length is known. It errs towards more tokens, since spending caps use it."""
+
 _KIND_OF = {" ": " "} | dict.fromkeys(digits, "0") | dict.fromkeys(f"{punctuation}\n", ".")
 _KINDS = bytes(ord(_KIND_OF.get(chr(byte), "a")) for byte in range(256))
 

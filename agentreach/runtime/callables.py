@@ -16,6 +16,7 @@ from agentreach.protocol.errors import BadInput, ErrorCode
 from agentreach.protocol.failures import ToolError
 from agentreach.protocol.messages import Message, ToolCall, Usage
 from agentreach.protocol.stops import Stop, TaskFailed, gravest
+from agentreach.protocol.tokens import CHARACTERS_A_TOKEN
 from agentreach.runtime.capture.direct import answered, as_call
 from agentreach.runtime.capture.exchange import Exchange
 from agentreach.runtime.capture.observer import Observer
@@ -28,8 +29,6 @@ from agentreach.runtime.versions import code_version
 from agentreach.tools.declaration import Tool, direct_calls
 from agentreach.tools.results import Result
 from agentreach.tracing.observed import ObservedTask, ToolRun
-
-CHARACTERS_A_TOKEN = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +132,6 @@ class _Execution(Observer):
 
     def __init__(self, agent: FunctionAgent, run: Run) -> None:
         super().__init__(run.task_id, run.vault)
-        self.is_rehearsal = run.mode != "live"
         self._agent, self._run = agent, run
         self._loop = asyncio.get_running_loop()
         self._engine_route = direct_calls.get()
@@ -208,7 +206,7 @@ class _Execution(Observer):
             returned = await _whole(returned)
         self._require_same_writes()
         self._raise_if_stopped()
-        if self._model_error and self.is_rehearsal:
+        if self._model_error and run.mode != "live":
             # An apology for the provider's outage is no answer to score.
             raise TaskFailed(ErrorCode.ERR_MODEL_FAILED, self._model_error)
         answer = run.vault.value(plain(returned))

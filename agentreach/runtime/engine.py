@@ -17,13 +17,13 @@ from agentreach.protocol.messages import Message
 from agentreach.protocol.shown import Outlined
 from agentreach.protocol.stops import Fenced, TaskFailed, Waiting
 from agentreach.protocol.users import ANONYMOUS, User
-from agentreach.runtime.assignment import Assignment
+from agentreach.runtime.assignment import Assignment, IdTaken
 from agentreach.runtime.logs import enable_from_environment
 from agentreach.runtime.run import NO_SETUP, PLACE, Parts, Run, Runnable, Setup
 from agentreach.runtime.task import Task
 from agentreach.state.expiry import HOUR, StateSettings, expire
 from agentreach.state.store import FINISHED, TaskRecord
-from agentreach.tools.declaration import Tool, direct_calls
+from agentreach.tools.declaration import Tool, direct_calls, rehearsing
 
 EXPIRY_INTERVAL = 60.0
 EXPIRED_AT_A_TIME = 200
@@ -177,7 +177,7 @@ class Engine:
         return outcome
 
     async def _drive(self, runnable: Runnable, run: Run) -> Task:
-        rehearsal = None if run.mode == "live" else direct_calls.set(_reads_only)
+        rehearsal = run.mode != "live" and (direct_calls.set(_reads_only), rehearsing.set(True))
         try:
             fault_point("task_claimed")
             outcome, reason = await _attempt(runnable, run)
@@ -199,7 +199,8 @@ class Engine:
         finally:
             self._active.remove(run.task_id)
             if rehearsal:
-                direct_calls.reset(rehearsal)
+                direct_calls.reset(rehearsal[0])
+                rehearsing.reset(rehearsal[1])
         if outcome.status == "waiting" and run.mode == "live" and self.when_waiting:
             await self.when_waiting(run)
         if isinstance(runnable, Staged) and outcome.status == "done" and run.mode == "live":
@@ -209,11 +210,11 @@ class Engine:
     def require_same_request(self, asked: TaskRecord) -> None:
         stored = self.record(asked.id)
         if _real_turns(stored, self.parts) != _real_turns(asked, self.parts):
-            raise BadInput(f"task {asked.id} exists with another request; give a new task_id")
+            raise IdTaken(f"task {asked.id} exists with another request; give a new task_id")
         if stored.context["user"]["id"] != asked.context["user"]["id"]:
-            raise BadInput(f"task {asked.id} belongs to another user; give a new task_id")
+            raise IdTaken(f"task {asked.id} belongs to another user; give a new task_id")
         if stored.context["mode"] != asked.context["mode"]:
-            raise BadInput(f"task {asked.id} exists in {stored.context['mode']} mode")
+            raise IdTaken(f"task {asked.id} exists in {stored.context['mode']} mode")
 
     def _expire_now_and_then(self) -> None:
         if (now := time.time()) >= self._next_expiry:
@@ -315,9 +316,6 @@ def _reads_only(tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     return tool.function(*args, **kwargs)
 
 
-_reads_only.is_rehearsal = True  # type: ignore[attr-defined]
-
-
 def _refuse_live_work_in_a_rehearsal(mode: str) -> None:
-    if mode == "live" and getattr(direct_calls.get(), "is_rehearsal", False):
+    if mode == "live" and rehearsing.get():
         raise BadInput("a replay or a shadow cannot start or resume a live task")

@@ -83,6 +83,8 @@ direct_calls: ContextVar[Callable[["Tool", tuple[Any, ...], dict[str, Any]], Any
     ContextVar("direct_calls", default=None)
 )
 """Set while a task wants a say in tools that Python code calls itself."""
+rehearsing: ContextVar[bool] = ContextVar("rehearsing", default=False)
+"""True for all the code that a replay or a shadow runs."""
 
 
 @dataclass(eq=False, repr=False)

@@ -331,11 +331,23 @@ def test_a_loop_that_rewords_its_request_and_its_results_is_replayed_exactly(ws,
     assert rows(ws, "SELECT output FROM tasks") == [("It is shipped",)] * 2
 
 
-def test_a_replayed_function_cannot_start_a_live_task(ws):
+@pytest.mark.parametrize("where", ["directly", "on a pool", "in a captured task"])
+def test_a_replayed_function_cannot_start_a_live_task(ws, where):
     model = ar.FunctionModel(lambda messages: ar.ToolCall("refund", {"order": "A1"}))
-    replay(ws, lambda request: ws.run(ar.Agent("inner", model, tools=[refund]), request).output)
+
+    def start(request):
+        return ws.run(ar.Agent("inner", model, tools=[refund]), request).output
+
+    def function(request):
+        with ThreadPoolExecutor(1) as pool, contextlib.ExitStack() as stack:
+            if where == "in a captured task":
+                stack.enter_context(ws.task(request))
+            return pool.submit(start, request).result() if where == "on a pool" else start(request)
+
+    replay(ws, function)
     assert effects == []
-    assert "cannot start" in rows(ws, "SELECT reason FROM tasks")[0][0]
+    assert "cannot start" in rows(ws, "SELECT reason FROM tasks WHERE mode = 'replay'")[0][0]
+    assert ws.run(lambda request: "live work goes on", "Go").status == "done"
 
 
 def test_a_plain_function_is_an_agent(ws):

@@ -53,7 +53,6 @@ class Watcher:
     def __init__(self, observer: Observer, outer: Any) -> None:
         self._observer = observer
         self._outer: Any = outer._outer if isinstance(outer, Watcher) else outer
-        self.is_rehearsal = getattr(self._outer, "is_rehearsal", False)
 
     def __call__(self, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         run = None

@@ -2,18 +2,18 @@
 
 Python gives a new thread none of its parent's context. A hand-written loop that runs its tools
 on a thread pool would leave its task, and a replayed write would really run. So threads and pools
-are taught to hand on these two variables. Outside a task they work exactly as before.
+are taught to hand on these variables. Outside a task they work exactly as before.
 """
 
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache, wraps
 from typing import TYPE_CHECKING, Any
 
-from agentreach.tools.declaration import direct_calls
+from agentreach.tools.declaration import direct_calls, rehearsing
 
 if TYPE_CHECKING:
     from agentreach.runtime.capture.observer import Observer
@@ -24,26 +24,33 @@ Place = tuple["Observer", str]
 current_place: ContextVar[Place | None] = ContextVar("current_place", default=None)
 
 
-@contextmanager
-def inside(place: Place | None, route: Any) -> Iterator[None]:
+_CARRIED: tuple[ContextVar[Any], ...] = (current_place, direct_calls, rehearsing)
+
+
+def inside(place: Place | None, route: Any) -> AbstractContextManager[None]:
     """Send model calls to `place`, and direct calls of tools to `route`."""
     _follow_threads()
-    outer = current_place.get(), direct_calls.get()
-    current_place.set(place)
-    direct_calls.set(route)
+    return _holding({current_place: place, direct_calls: route})
+
+
+@contextmanager
+def _holding(values: dict[ContextVar[Any], Any]) -> Iterator[None]:
+    outer = {variable: variable.get() for variable in values}
+    for variable, value in values.items():
+        variable.set(value)
     try:
         yield
     finally:
         # Not `reset`: a generator can leave the block in another context than it entered it.
-        current_place.set(outer[0])
-        direct_calls.set(outer[1])
+        for variable, value in outer.items():
+            variable.set(value)
 
 
 def _carried(function: Callable[..., Any]) -> Callable[..., Any]:
-    place, route = current_place.get(), direct_calls.get()
+    values = {variable: variable.get() for variable in _CARRIED}
 
     def carry(*args: Any, **kwargs: Any) -> Any:
-        with inside(place, route):
+        with _holding(values):
             return function(*args, **kwargs)
 
     return carry
@@ -66,7 +73,7 @@ def _follow_threads() -> None:
             return submit(pool, function, *args, **kwargs)
         function = _carried(function)
         # The pool may start a worker now, which will serve other callers too.
-        with inside(None, None):
+        with _holding(dict.fromkeys(_CARRIED)):
             return submit(pool, function, *args, **kwargs)
 
     threading.Thread.start = start_inside  # type: ignore[method-assign, assignment]

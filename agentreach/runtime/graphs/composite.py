@@ -44,7 +44,6 @@ class Composite:
     """One run of the function, on a thread of its own, and the route of the tools that it calls."""
 
     def __init__(self, run: Run, node: FunctionNode, thread: str) -> None:
-        self.is_rehearsal = run.mode != "live"
         self._run, self._node, self._thread = run, node, thread
         self._transcript = Transcript(run.task_id, run.batch, thread)
         self._loop = asyncio.get_running_loop()

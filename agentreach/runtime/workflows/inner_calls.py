@@ -50,7 +50,6 @@ def refusing_guarded_tools(run: Run) -> Iterator[list[str]]:
         refused.append(tool.name)
         raise ToolError(problem)
 
-    route.is_rehearsal = run.mode != "live"  # type: ignore[attr-defined]
     token = direct_calls.set(route)
     try:
         yield refused
@@ -67,7 +66,6 @@ class InnerCalls:
         self._positions: dict[str, int] = {}
         self._stop: BaseException | None = None
         self._is_open = True
-        self.is_rehearsal = run.mode != "live"
         self._unrepeated: set[str] = set()
         """The writes that an earlier run of this attempt sent, and this one has not asked for."""
         if run.mode == "live" and f"wrote:{thread}" in run.journal.entries:
