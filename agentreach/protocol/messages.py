@@ -50,6 +50,8 @@ class ToolCall:
 
 @dataclass(slots=True)
 class Message:
+    """One message of a conversation."""
+
     role: Role
     text: str = ""
     tool_calls: Sequence[ToolCall] = ()

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Agent:
-    """It holds no state, so one agent serves any number of tasks at once."""
+    """A model, instructions and tools. It holds no state, so it serves any number of tasks."""
 
     name: str
     model: str | Model

@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 from agentreach.pricing import PriceList
 from agentreach.privacy.redactor import Redactor
 from agentreach.process.faults import fault_point
-from agentreach.protocol.canonical import dump_json, plain
+from agentreach.protocol.canonical import plain
 from agentreach.protocol.events import (
     Decided,
     Event,
@@ -22,6 +22,7 @@ from agentreach.protocol.events import (
     ToolCalled,
     Transitioned,
 )
+from agentreach.protocol.lines import dump_line
 from agentreach.protocol.messages import Message
 from agentreach.protocol.stops import Fenced
 from agentreach.protocol.users import User
@@ -232,7 +233,7 @@ class Run:
 
         The fence rises, so that nobody who read the record before this can overwrite it.
         """
-        record, lines = self.record, [dump_json(event) for event in events]
+        record, lines = self.record, [dump_line(event) for event in events]
         if self.vault.unsaved:
             self._save_real_values()
         self.flush()
@@ -311,7 +312,7 @@ class Run:
 
     def trace(self, event: Event | Mapping[str, Any]) -> None:
         """Queue an event. The next `begin` or `flush` writes it."""
-        self._untraced.append(dump_json(event))
+        self._untraced.append(dump_line(event))
         if logger.isEnabledFor(logging.INFO):
             log_event(event)
 

@@ -21,6 +21,8 @@ _NEXT_STEPS = {
 
 @dataclass(frozen=True)
 class Task(Shown):
+    """Where a task stands, and its answer once it is done."""
+
     html_view = "objects.task"
 
     id: str

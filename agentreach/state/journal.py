@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from agentreach.protocol.canonical import dump_json
+from agentreach.protocol.lines import dump_line
 from agentreach.protocol.stops import Fenced
 from agentreach.state.store import StateStore
 
@@ -43,7 +43,7 @@ class Journal:
 
     def put(self, key: str, value: Any, *, flush: bool = False) -> str:
         """Save a plain value as the holder, and return its JSON."""
-        text = dump_json(value)
+        text = dump_line(value)
         if not self._store.add(self.task_id, key, text, self._fence or 0, flush):
             raise Fenced
         self.entries[key] = text
@@ -51,7 +51,7 @@ class Journal:
 
     def offer(self, key: str, value: Any, *, flush: bool = False) -> bool:
         """Save a plain value as anyone. The first offer for a key stands."""
-        text = dump_json(value)
+        text = dump_line(value)
         if accepted := self._store.add(self.task_id, key, text, None, flush):
             self.entries[key] = text
         return accepted

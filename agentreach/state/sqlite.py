@@ -1,6 +1,5 @@
 """The default state store: one SQLite file in the workspace's private folder."""
 
-import json
 import os
 import sqlite3
 import threading
@@ -14,6 +13,7 @@ from filelock import FileLock
 from agentreach.protocol.canonical import dump_json
 from agentreach.protocol.errors import StoreError
 from agentreach.protocol.events import TaskStatus
+from agentreach.state.rows import record_of, row_of
 from agentreach.state.store import SILENT_HOLDERS_KEPT, STATE_VERSION, TaskRecord, require_version
 
 _SCHEMA = f"""
@@ -87,7 +87,7 @@ class SqliteStore:
         if entries:
             return self._create_with(task, entries)
         sql = "INSERT OR IGNORE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
-        return bool(self._run(sql, _row(task)))
+        return bool(self._run(sql, row_of(task)))
 
     def _create_with(self, task: TaskRecord, entries: Mapping[str, str]) -> bool:
         if self._pid != os.getpid():
@@ -102,7 +102,7 @@ class SqliteStore:
 
     def get(self, task_id: str) -> TaskRecord | None:
         found = self._run("SELECT * FROM tasks WHERE id = ?", [task_id])
-        return _record(found[0]) if found else None
+        return record_of(found[0]) if found else None
 
     def fence(self, task_id: str) -> int | None:
         found = self._run("SELECT fence FROM tasks WHERE id = ?", [task_id])
@@ -111,7 +111,7 @@ class SqliteStore:
     def swap(self, task: TaskRecord, fence: int) -> bool:
         sql = """UPDATE tasks SET (context, status, state, data, holder, fence, updated_at, due_at)
             = (?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) WHERE id = ?1 AND fence = ?10"""
-        return bool(self._run(sql, [*_row(task), fence]))
+        return bool(self._run(sql, [*row_of(task), fence]))
 
     def find(
         self,
@@ -123,7 +123,7 @@ class SqliteStore:
         given = {test: value for test, value in tests.items() if value is not None}
         where = " AND ".join(given) or "true"
         sql = f"SELECT * FROM tasks WHERE {where} ORDER BY updated_at DESC LIMIT ?"
-        return [_record(row) for row in self._run(sql, [*given.values(), limit or -1])]
+        return [record_of(row) for row in self._run(sql, [*given.values(), limit or -1])]
 
     def add(
         self, task_id: str, key: str, value: str, fence: int | None, flush: bool = False
@@ -192,22 +192,3 @@ class SqliteStore:
     def discard(self, box: str, numbers: list[int]) -> None:
         sql = "DELETE FROM letters WHERE box = ? AND number IN (SELECT value FROM json_each(?))"
         self._run(sql, [box, dump_json(numbers)])
-
-
-def _row(task: TaskRecord) -> tuple[Any, ...]:
-    return (
-        task.id,
-        dump_json(task.context),
-        task.status,
-        task.state,
-        dump_json(task.data),
-        task.holder,
-        task.fence,
-        task.updated_at,
-        task.due_at,
-    )
-
-
-def _record(row: Sequence[Any]) -> TaskRecord:
-    id, context, status, state, data, *rest = row
-    return TaskRecord(id, json.loads(context), status, state, json.loads(data), *rest)

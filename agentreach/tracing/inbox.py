@@ -13,9 +13,9 @@ from pathlib import Path
 from agentreach.process.files import replacing
 from agentreach.process.presence import Presence, is_present
 from agentreach.process.threads import after_fork
-from agentreach.protocol.canonical import dump_json
 from agentreach.protocol.errors import StoreError
 from agentreach.protocol.events import EVENT_VERSION, Event
+from agentreach.protocol.lines import dump_line
 
 FULL_BYTES = 64 * 2**20
 
@@ -64,7 +64,7 @@ class InboxWriter:
         self.has_written = False
 
     def write(self, *events: Event) -> None:
-        self.write_lines("".join([f"{dump_json(event)}\n" for event in events]))
+        self.write_lines("".join([f"{dump_line(event)}\n" for event in events]))
 
     def define(self, hash: str | None, text: str) -> None:
         """Record shared text, once for each file."""
@@ -121,7 +121,7 @@ def all_or_nothing(folder: Path) -> Iterator[Callable[[Iterable[Event]], None]]:
         replacing(_new_file(folder)) as partial,
         partial.open("w", encoding="utf-8", errors="replace", newline="\n") as file,
     ):
-        yield lambda events: file.writelines(f"{dump_json(event)}\n" for event in events)
+        yield lambda events: file.writelines(f"{dump_line(event)}\n" for event in events)
 
 
 def read_lines(path: Path, offset: int, end: int, most: int) -> Iterator[bytes]:

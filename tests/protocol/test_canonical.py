@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import agentreach as ar
 from agentreach.protocol.canonical import canonical_json, dump_json, fingerprint, plain
 from agentreach.protocol.documents import Document, dump_yaml, read_yaml
+from agentreach.protocol.lines import dump_line
 from agentreach.protocol.messages import hash_history
 
 TRICKY = st.sampled_from(
@@ -35,6 +36,13 @@ def shuffled(value):
 def test_any_value_becomes_strict_json(value):
     text = dump_json(plain(value)).encode()
     assert json.loads(text, parse_constant=pytest.fail) == plain(value)
+
+
+@given(VALUES)
+def test_a_stored_line_is_the_plain_value_as_one_line_of_strict_json(value):
+    line = dump_line(value).encode()
+    assert json.loads(line, parse_constant=pytest.fail) == plain(value)
+    assert b"\n" not in line
 
 
 @given(VALUES.map(plain), VALUES.map(plain))

@@ -136,6 +136,14 @@ def test_odd_characters_and_nan_are_saved_and_replayed(ws):
     assert column(ws, "select count(distinct history_hash) from decisions") == [2]
 
 
+def test_half_a_surrogate_pair_in_signed_reasoning_does_not_fail_the_task(ws):
+    signed = {"thinking": [{"thinking": "a\ud83d", "signature": "s"}], "k\ud83d": 1}
+    reply = ar.Reply(ar.Message("assistant", "Hello", provider_data=signed))
+    assert ws.run(ar.Agent("a", ar.FunctionModel(lambda _: reply)), "Hi").output == "Hello"
+    (stored,) = column(ws, "select provider_data from steps where kind = 'decision'")
+    assert json.loads(stored)["thinking"] == [{"thinking": "a\ufffd", "signature": "s"}]
+
+
 def test_storage_grows_in_line_with_turns(tmp_path):
     @ar.tool(effect="read")
     def page(n: int):
@@ -287,7 +295,9 @@ def test_an_interrupted_task_resumes_without_repeating_a_step(ws):
 def test_logs_are_json_with_task_step_and_node(ws, caplog):
     with caplog.at_level(logging.INFO, "agentreach"):
         task = ws.run(agent_of([query_order], LOOKUP), "go")
-    (line,) = [json.loads(text) for text in caplog.messages if '"tool_call"' in text]
+    (line,) = [
+        json.loads(text) for text in caplog.messages if '"tool_call"' in text and task.id in text
+    ]
     assert (line["task_id"], line["step"], line["node"]) == (task.id, 2, "main")
 
 

@@ -12,7 +12,10 @@ SMALLEST_PAGE = 400
 
 @dataclass(frozen=True)
 class Budget:
-    """Sizes are estimated tokens, so that a replay with any model cuts at the same places."""
+    """How much an agent sends its model.
+
+    Sizes are estimated tokens, so that a replay with any model cuts at the same places.
+    """
 
     request_tokens: int = 32_000
     """A soft limit on one request. Above it, the history is compacted."""
