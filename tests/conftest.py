@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import agentreach as ar
+from tests.servers import new_store, postgres, redis, server, start_server  # noqa: F401
 
 ROOT = Path(__file__).parent.parent
 
@@ -44,11 +45,24 @@ def local_model_url(missing):
     return url
 
 
-@pytest.fixture(autouse=True)
-def _own_environment(monkeypatch):
+def pytest_configure():
+    """Before any fixture, of whatever scope, and before any server or worker inherits them."""
+    ours = ("OPENAI_", "ANTHROPIC_", "AGENTREACH_", "TEMPORAL_", "OTEL_")
     for name in list(os.environ):
-        if name.startswith(("OPENAI_", "ANTHROPIC_", "AGENTREACH_")) and "_TEST_" not in name:
-            monkeypatch.delenv(name)
+        if name.startswith(ours) and "_TEST_" not in name:
+            del os.environ[name]
+
+
+@pytest.fixture(autouse=True)
+def _own_imports(monkeypatch, tmp_path_factory):
+    """Loading `module:attribute` leaves the module, which would shadow the next test's."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    before = set(sys.modules)
+    yield
+    for name in sys.modules.keys() - before:
+        file = getattr(sys.modules[name], "__dict__", {}).get("__file__") or ""
+        if file.startswith(str(tmp_path_factory.getbasetemp())):
+            del sys.modules[name]
 
 
 @pytest.fixture
