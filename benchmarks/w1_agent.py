@@ -84,7 +84,7 @@ def loop(count: int, turns: int, concurrency: int, effect: str) -> dict[str, Any
         "wall_s": round(spent.wall, 4),
         "ms_per_step": round(1000 * spent.wall / steps, 3),
         "cpu_ms_per_step": round(1000 * spent.cpu / steps, 3),
-        "load_s": round(loading.wall, 3),
+        "ms_per_step_with_load": round(1000 * (spent.wall + loading.wall) / steps, 3),
         "bytes_per_task": (after[0] - before[0]) // count,
         "state_bytes_per_task": (after[1] - before[1]) // count,
     }
