@@ -23,7 +23,10 @@ logger = logging.getLogger("agentreach_service")
 class Receiver:
     """Importing is heavy on the processor, so it is done where it slows no task."""
 
-    def __init__(self, workspace: Path, private: Path, options: Options) -> None:
+    def __init__(
+        self, workspace: Path, private: Path, options: Options, *, expects_spans: bool = False
+    ) -> None:
+        self._expects_spans = expects_spans
         self.spool = Spool(private)
         self._workspace, self._options = str(workspace), options
         self._importers: dict[int, subprocess.Popen[bytes]] = {}
@@ -52,7 +55,7 @@ class Receiver:
 
     def _check(self) -> None:
         self.spool.expire(time.time(), self._options.max_spool_mb * MB)
-        if self.spool.backlog()[0]:
+        if self._expects_spans or self.spool.backlog()[0]:
             self._start_importers()
 
     def _start_importers(self) -> None:
