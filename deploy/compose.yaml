@@ -1,4 +1,4 @@
-# The service on PostgreSQL, with Prometheus and Grafana. See docs/monitoring.md.
+# The service on PostgreSQL, with Prometheus and Grafana. See docs/guides/service.md.
 # Validated with `docker compose config`, and never run.
 name: agentreach
 

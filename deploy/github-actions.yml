@@ -1,4 +1,4 @@
-# Copy to .github/workflows/agentreach.yml. See docs/scheduling.md.
+# Copy to .github/workflows/agentreach.yml. See docs/guides/shipping.md.
 name: Agent regression
 
 on:

@@ -12,6 +12,23 @@ TABLES = {
     "scores": ("One row for each check of a task.", ["scores"]),
     "notes": ("Retries, approvals, operators' actions and the like.", ["notes"]),
     "definitions": ("Instructions and tool definitions, stored once.", ["definitions"]),
+    "bills": (
+        "One row for the decisions of a thread that share a purpose, a model and a price. "
+        "It is worked out as tasks load.",
+        [],
+    ),
+    "ledger": ("Each row of `bills`, [split by source](methods.md#the-ledger).", []),
+}
+
+_BILLED = {
+    **dict.fromkeys(["batch", "task_id", "mode", "first_load"], "As in `tasks`."),
+    **dict.fromkeys(["purpose", "reused", "model"], "As in `decisions`."),
+    "price_version": "As in `decisions`. Without one, every cost is NULL.",
+    "estimated": "Whether input or output tokens were not reported, and so were estimated.",
+    **dict.fromkeys(
+        ["input_tokens", "output_tokens", "output_cost_usd"], "The sum over the decisions."
+    ),
+    "cached_input_tokens": "Those charged the cached price, as reported or as a cost implies.",
 }
 
 _TOTAL = "The sum over its decisions, judges left out. NULL if any of them is unknown."
@@ -43,15 +60,41 @@ COLUMNS = {
     "tool_calls": {
         "result": "The whole result.",
         "shown": "The result exactly as the model saw it.",
-        "shortened": "Whether the [context budget](../context.md) made it shorter.",
+        "shortened": "Whether the [context budget](methods.md#the-context-budget) made it shorter.",
+    },
+    "bills": _BILLED
+    | {
+        "model_calls": "The decisions.",
+        "calls_reporting_cache": "Those that reported their cached tokens.",
+        "retries": "Attempts beyond the first.",
+        "retried_tokens": "The input that those attempts sent.",
+        "cache_write_tokens": "The sum over the decisions.",
+        "cost_usd": "The sum over the decisions.",
+        "if_all_read_usd": "The change from the uncached cost if all input were read from a cache.",
+        "if_all_written_usd": "The same if all input were written to a cache.",
+    },
+    "ledger": _BILLED
+    | {
+        "source": "What the tokens were, such as `instructions` or `tool_result`.",
+        "tool": "The tool whose calls or results they were.",
+        "tools_hash": "For `tool_schema`, the whole set of definitions. `ws.cost` splits it.",
+        "first_sent_tokens": "The part of the input that was new in its thread.",
+        "reasoning_tokens": "The part of the output that was reported as reasoning.",
+        "input_cost_usd": "What the input cost.",
     },
     "environment": {
         "OPENAI_API_KEY": "The key for `openai:` and `openai-responses:` models.",
         "OPENAI_BASE_URL": "A compatible server to use in OpenAI's place.",
         "ANTHROPIC_API_KEY": "The key for `anthropic:` models.",
+        "ANTHROPIC_BASE_URL": "A compatible server to use in Anthropic's place.",
         "AGENTREACH_PSEUDONYM_KEY": "Gives several machines the same pseudonyms.",
         "AGENTREACH_STATE_URL": "A `postgresql://` or `redis://` state store, in SQLite's place.",
         "AGENTREACH_APPROVAL_WEBHOOK": "Overrides `approvals.webhook`, for a URL that is a secret.",
+        "AGENTREACH_TOKEN": "A token of the service that may do everything; 24 characters or more.",
+        "AGENTREACH_METRICS_TOKEN": "The same for `/metrics` alone.",
+        "TEMPORAL_ADDRESS": "The workers' Temporal server. The SDK's other variables work too.",
+        "OTEL_EXPORTER_OTLP_HEADERS": "Headers for an export, as in `Authorization=Bearer%20abc`.",
+        "AGENTREACH_MEMORY_LIMIT": "DuckDB's memory, such as `4GB`. It also lifts the thread limit.",
         "AGENTREACH_LOG": "`info` writes a JSON line for each event to standard error.",
     },
     "errors": {
@@ -79,4 +122,40 @@ COLUMNS = {
         "ERR_NEEDS_REVIEW": "A workflow had no way on, in a replay or shadow where nobody reviews.",
         "ERR_MODEL_FAILED": "The model could not be reached or raised. The task can be resumed.",
     },
+}
+
+API_NAMES = {
+    "Workspaces and agents": "Workspace Agent Budget FunctionAgent User Task Shadow Rollout",
+    "Tools": "tool mcp_tools Tool ToolContext Partial",
+    "Models": "OpenAIChatModel OpenAIResponsesModel AnthropicModel FunctionModel "
+    "Message ToolCall Reply Usage",
+    "Graphs and workflows": "Graph Node Slot Templates Router Workflow State heartbeat",
+    "Cases": "Case Score",
+    "Exceptions": "ToolError NotSent OutcomeUnknown AgentreachError BadInput TaskBusy",
+}
+
+# The other methods of these classes are the engine's.
+API_METHODS = {
+    "Agent": ["but"],
+    "Graph": ["but"],
+    "Node": ["tool", "model", "function", "event", "each"],
+    "Workflow": ["but", "with_state"],
+}
+
+SAME_ARGUMENTS = dict.fromkeys(["OpenAIResponsesModel", "AnthropicModel"], "OpenAIChatModel")
+
+# The order and headings of the base classes of `Workspace`. Any other follows under its own name.
+WORKSPACE_PARTS = {
+    "Running": "Running",
+    "Capturing": "Tracing your own agent",
+    "Exchange": "Importing and exporting",
+    "Evaluating": "Cases and replays",
+    "Explaining": "Comparing and judging",
+    "Exploring": "Exploring",
+    "Reporting": "Reporting",
+    "WorkspaceBase": "Querying",
+    "Costs": "Costs",
+    "Graphs": "Graphs",
+    "Orchestrating": "Drawing",
+    "Operating": "Workers and upkeep",
 }

@@ -25,7 +25,7 @@ from docs.generate import generated_files
 from tests.agents import agent_of, call
 from tests.conftest import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"(?:<!-- (file|not run): (.*?) -->\s*)?^```(\w*)\n((?s:.*?))^```", re.MULTILINE)
 
 RUNNER = """
@@ -76,20 +76,39 @@ def test_the_examples_run(page, tmp_path, request):
     assert done.returncode == 0, done.stderr[-3000:]
 
 
-def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
-    for page in [*PAGES, *(ROOT / "docs/reference").glob("*.md")]:
-        prose = BLOCK.sub("", page.read_text(encoding="utf-8"))
-        for target, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", prose):
-            linked = page.parent / target if target else page
-            assert linked.exists(), f"{page.name} links to {target}"
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
-                slugs = [
-                    re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings
-                ]
-                assert anchor in slugs, f"{page.name} links to {target}#{anchor}"
-    readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+def prose_of(page):
+    return BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+
+def links_of(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", prose_of(page)):
+        yield ((page.parent / target).resolve() if target else page), anchor
+
+
+def anchors_of(page):
+    titles = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def test_every_link_and_anchor_leads_somewhere():
+    broken = [
+        f"{page.name}: {target}#{anchor}"
+        for page in PAGES
+        for target, anchor in links_of(page)
+        if not target.exists() or (anchor and anchor not in anchors_of(target))
+    ]
+    assert broken == []
+
+
+def test_the_readme_links_to_every_page():
+    readme, *pages = PAGES
+    assert {page.resolve() for page in pages} <= {target for target, _ in links_of(readme)}
+
+
+def test_the_api_reference_has_every_root_name():
+    assert {f"ar{name.lower()}" for name in ar.__all__} <= anchors_of(
+        ROOT / "docs/reference/api.md"
+    )
 
 
 def test_schemas_and_the_reference_are_current():

@@ -1,4 +1,4 @@
-"""The recipes of docs/opentelemetry.md, with the real frameworks and a scripted model."""
+"""The recipes of docs/guides/own-agent.md, with the real frameworks and a scripted model."""
 
 import json
 import os
@@ -13,7 +13,7 @@ import pytest
 import agentreach as ar
 from tests.provider_server import Provider, completion
 
-PAGE = (Path(__file__).parents[2] / "docs/opentelemetry.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/guides/own-agent.md").read_text("utf-8")
 QUIET = {"LANGSMITH_TRACING": "false", "PYDANTIC_AI_NO_VERSION_CHECK": "1"}
 
 
