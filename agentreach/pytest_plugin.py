@@ -35,14 +35,9 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     from agentreach.evaluation.case_sets import SUFFIXES
 
     replay = parent.config.stash.setdefault(_REPLAY, _Replay(parent.config))
-    wanted = file_path.is_relative_to(replay.ws.path / "cases") or parent.session.isinitpath(
-        file_path
-    )
-    if (
-        wanted
-        and file_path.suffix.lower() in SUFFIXES
-        and not file_path.name.startswith((".", "~$"))
-    ):
+    is_in_cases = file_path.is_relative_to(replay.ws.path / "cases")
+    is_data = file_path.suffix.lower() in SUFFIXES and not file_path.name.startswith((".", "~$"))
+    if is_data and (is_in_cases or parent.session.isinitpath(file_path)):
         return CaseFile.from_parent(parent, path=file_path)
     return None
 

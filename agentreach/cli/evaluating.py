@@ -8,18 +8,15 @@ import typer
 import agentreach as ar
 from agentreach.cli.app import command
 from agentreach.cli.running import AgentName, TaskId, parse_json
+from agentreach.cli.sharing import taking
 from agentreach.protocol.errors import BadInput
 
 SourceBatch = Annotated[str, typer.Argument(metavar="BATCH")]
 CasesName = Annotated[str, typer.Argument(metavar="CASES", help="A name in cases/, or a path.")]
 NewBatch = Annotated[str, typer.Option("--batch", help="The batch to record into.")]
 Repeats = Annotated[int, typer.Option(help="Run each this many times.")]
-Sample = Annotated[float | None, typer.Option(help="Only this many, or a share below 1.")]
-Seed = Annotated[int, typer.Option(help="Picks the sample.")]
 Concurrency = Annotated[int, typer.Option(help="Tasks at a time.")]
 Cap = Annotated[float | None, typer.Option("--max-cost-usd", help="Stop before spending more.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only estimate the cost.")]
-Replace = Annotated[bool, typer.Option("--replace", help="Start the batch again.")]
 LiveReads = Annotated[
     list[str] | None, typer.Option("--live-read", help="A read tool that may really run.")
 ]
@@ -31,8 +28,8 @@ Judge = Annotated[str | None, typer.Option(help="The model for `judge` expectati
 
 
 def _pairs(given: list[str] | None, option: str) -> list[tuple[str, str]]:
-    if wrong := next((pair for pair in given or () if "=" not in pair), None):
-        raise BadInput(f"{option} takes TOOL=VALUE, not {wrong!r}")
+    if wrong := [pair for pair in given or () if "=" not in pair]:
+        raise BadInput(f"{option} takes TOOL=VALUE, not {wrong[0]!r}")
     return [(name, value) for name, _, value in (pair.partition("=") for pair in given or ())]
 
 
@@ -40,8 +37,41 @@ def parse_stubs(given: list[str] | None) -> dict[str, Any]:
     return {tool: parse_json(text, "--stub") for tool, text in _pairs(given, "--stub")}
 
 
-def count_or_share(sample: float | None) -> float | None:
-    return int(sample) if sample and sample >= 1 else sample
+def unrecorded(live_read: LiveReads = None, stub: Stubs = None) -> dict[str, Any]:
+    return {"live_reads": live_read or (), "stubs": parse_stubs(stub)}
+
+
+def scoring(scorer: Scorers = None, judge: Judge = None) -> dict[str, Any]:
+    return {"scorers": scorer or (), "judge": judge}
+
+
+def sampling(
+    sample: Annotated[
+        float | None, typer.Option(help="Only this many, or a share below 1.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Picks the sample.")] = 0,
+) -> dict[str, Any]:
+    if sample and sample >= 1:
+        if not sample.is_integer():
+            raise BadInput(f"--sample takes a whole number, or a share below 1, not {sample:g}")
+        sample = int(sample)
+    return {"sample": sample, "seed": seed}
+
+
+def spending(
+    repeats: Repeats = 1, concurrency: Concurrency = 8, max_cost_usd: Cap = None
+) -> dict[str, Any]:
+    return {"repeats": repeats, "concurrency": concurrency, "max_cost_usd": max_cost_usd}
+
+
+def starting(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only estimate the cost.")] = False,
+    replace: Annotated[bool, typer.Option("--replace", help="Start the batch again.")] = False,
+) -> dict[str, Any]:
+    return {"dry_run": dry_run, "replace": replace}
+
+
+replay_options = taking(unrecorded, scoring, sampling, spending, starting)
 
 
 @command("promote")
@@ -56,43 +86,16 @@ def promote(
 
 
 @command("replay", creates=True)
+@replay_options
 def replay(
-    ws: "ar.Workspace",
-    agent: AgentName,
-    cases: CasesName,
-    batch: NewBatch,
-    live_read: LiveReads = None,
-    stub: Stubs = None,
-    scorer: Scorers = None,
-    judge: Judge = None,
-    repeats: Repeats = 1,
-    sample: Sample = None,
-    seed: Seed = 0,
-    concurrency: Concurrency = 8,
-    max_cost_usd: Cap = None,
-    dry_run: DryRun = False,
-    replace: Replace = False,
+    ws: "ar.Workspace", agent: AgentName, cases: CasesName, batch: NewBatch, **options: Any
 ) -> Any:
     """Run an agent over cases, with tool calls answered from the recording."""
-    return ws.replay(
-        agent,
-        cases,
-        batch=batch,
-        live_reads=live_read or (),
-        stubs=parse_stubs(stub),
-        scorers=scorer or (),
-        judge=judge,
-        repeats=repeats,
-        sample=count_or_share(sample),
-        seed=seed,
-        concurrency=concurrency,
-        max_cost_usd=max_cost_usd,
-        dry_run=dry_run,
-        replace=replace,
-    )
+    return ws.replay(agent, cases, batch=batch, **options)
 
 
 @command("replay-decisions")
+@taking(sampling, spending, starting)
 def replay_decisions(
     ws: "ar.Workspace",
     source: SourceBatch,
@@ -106,13 +109,7 @@ def replay_decisions(
     drop_field: Annotated[
         list[str] | None, typer.Option(metavar="TOOL=PATH", help="Remove it from the results.")
     ] = None,
-    repeats: Repeats = 1,
-    sample: Sample = None,
-    seed: Seed = 0,
-    concurrency: Concurrency = 8,
-    max_cost_usd: Cap = None,
-    dry_run: DryRun = False,
-    replace: Replace = False,
+    **options: Any,
 ) -> Any:
     """Ask again at every recorded decision, with the prompt, model or tools swapped."""
     from agentreach.protocol.documents import read_text
@@ -126,17 +123,12 @@ def replay_decisions(
         instructions=read_text(instructions) if instructions else None,
         tool_descriptions=dict(_pairs(describe, "--describe")),
         drop_fields={tool: [path for of, path in dropped if of == tool] for tool, _ in dropped},
-        repeats=repeats,
-        sample=count_or_share(sample),
-        seed=seed,
-        concurrency=concurrency,
-        max_cost_usd=max_cost_usd,
-        dry_run=dry_run,
-        replace=replace,
+        **options,
     )
 
 
 @command("fork")
+@taking(unrecorded, spending, starting)
 def fork(
     ws: "ar.Workspace",
     agent: AgentName,
@@ -147,40 +139,16 @@ def fork(
     ] = None,
     cases: Annotated[str | None, typer.Option(help="Score the fork by its case.")] = None,
     batch: Annotated[str | None, typer.Option(help="The batch to record into.")] = None,
-    live_read: LiveReads = None,
-    stub: Stubs = None,
-    repeats: Repeats = 1,
-    concurrency: Concurrency = 8,
-    max_cost_usd: Cap = None,
-    dry_run: DryRun = False,
-    replace: Replace = False,
+    **options: Any,
 ) -> Any:
     """Go on from one step of a task, with another prompt, model or tool result."""
-    edited: Any = {} if edit is None else {"edit": parse_json(edit, "--edit")}
-    return ws.fork(
-        agent,
-        task_id,
-        step=step,
-        cases=cases,
-        batch=batch,
-        live_reads=live_read or (),
-        stubs=parse_stubs(stub),
-        repeats=repeats,
-        concurrency=concurrency,
-        max_cost_usd=max_cost_usd,
-        dry_run=dry_run,
-        replace=replace,
-        **edited,
-    )
+    if edit is not None:
+        options["edit"] = parse_json(edit, "--edit")
+    return ws.fork(agent, task_id, step=step, cases=cases, batch=batch, **options)
 
 
 @command("rescore")
-def rescore(
-    ws: "ar.Workspace",
-    batch: SourceBatch,
-    cases: CasesName,
-    scorer: Scorers = None,
-    judge: Judge = None,
-) -> dict[str, Any]:
+@taking(scoring)
+def rescore(ws: "ar.Workspace", batch: SourceBatch, cases: CasesName, **options: Any) -> Any:
     """Score a stored batch against cases, without running it again."""
-    return ws.rescore(batch, cases, scorers=scorer or (), judge=judge)
+    return ws.rescore(batch, cases, **options)

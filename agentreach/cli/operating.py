@@ -7,9 +7,10 @@ from typing import Annotated, Any
 import typer
 
 import agentreach as ar
-from agentreach.cli import evaluating as replays
 from agentreach.cli.app import _open, command
-from agentreach.cli.running import AgentName, Roles, Stopped, UserId, _user
+from agentreach.cli.evaluating import CasesName, NewBatch, replay_options
+from agentreach.cli.running import AgentName, Stopped, Turns, new_task
+from agentreach.cli.sharing import taking
 from agentreach.protocol.errors import BadInput
 
 Queue = Annotated[str, typer.Option(help="Which group of workers.")]
@@ -30,65 +31,36 @@ def worker(
 
 
 @command("submit", creates=True)
+@taking(new_task)
 def submit(
     ws: "ar.Workspace",
     agent: AgentName,
-    request: Annotated[list[str], typer.Argument(help="What the user says; one for each turn.")],
-    user: UserId = None,
-    role: Roles = None,
-    batch: str = "live",
-    task_id: Annotated[str | None, typer.Option(help="A used id gives that task.")] = None,
-    tag: list[str] | None = None,
+    request: Turns,
     priority: Priority = 3,
     queue: Queue = "default",
     wait: Annotated[bool, typer.Option("--wait", help="Until the task stops.")] = False,
+    **options: Any,
 ) -> Stopped:
     """Leave a request for the workers."""
-    options: Any = {"task_id": task_id, "tags": tag or (), "priority": priority, "queue": queue}
-    task = ws.submit(agent, request, user=_user(user, role), batch=batch, **options)
+    task = ws.submit(agent, request, priority=priority, queue=queue, **options)
     return Stopped(ws.wait(task.id) if wait else task)
 
 
 @command("replay-on-workers", creates=True)
+@replay_options
 def replay_on_workers(
     ws: "ar.Workspace",
     agent: AgentName,
-    cases: replays.CasesName,
-    batch: replays.NewBatch,
+    cases: CasesName,
+    batch: NewBatch,
     shard_size: Annotated[int, typer.Option(help="Tasks in each shard.")] = 32,
     priority: Priority = 4,
     queue: Queue = "default",
-    live_read: replays.LiveReads = None,
-    stub: replays.Stubs = None,
-    scorer: replays.Scorers = None,
-    judge: replays.Judge = None,
-    repeats: replays.Repeats = 1,
-    sample: replays.Sample = None,
-    seed: replays.Seed = 0,
-    concurrency: Annotated[int, typer.Option(help="Tasks at a time in each shard.")] = 8,
-    max_cost_usd: replays.Cap = None,
-    dry_run: replays.DryRun = False,
-    replace: replays.Replace = False,
+    **options: Any,
 ) -> Any:
-    """Like replay, but the workers run it in shards."""
+    """Like replay, but the workers run it in shards. --concurrency is for each shard."""
     return ws.replay_on_workers(
-        agent,
-        cases,
-        batch=batch,
-        shard_size=shard_size,
-        priority=priority,
-        queue=queue,
-        live_reads=live_read or (),
-        stubs=replays.parse_stubs(stub),
-        scorers=scorer or (),
-        judge=judge,
-        repeats=repeats,
-        sample=replays.count_or_share(sample),
-        seed=seed,
-        concurrency=concurrency,
-        max_cost_usd=max_cost_usd,
-        dry_run=dry_run,
-        replace=replace,
+        agent, cases, batch=batch, shard_size=shard_size, priority=priority, queue=queue, **options
     )
 
 

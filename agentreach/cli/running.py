@@ -1,6 +1,5 @@
 """Commands to run and operate tasks."""
 
-import json
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -8,9 +7,11 @@ import typer
 
 import agentreach as ar
 from agentreach.cli.app import command, group
+from agentreach.cli.sharing import taking
 from agentreach.protocol.errors import BadInput
 
 AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="As module:attribute.")]
+Turns = Annotated[list[str], typer.Argument(help="What the user says; one for each turn.")]
 TaskId = Annotated[str, typer.Argument(metavar="TASK_ID")]
 ApprovalId = Annotated[str, typer.Argument(metavar="APPROVAL_ID")]
 UserId = Annotated[str | None, typer.Option("--user", help="The end user's id.")]
@@ -43,10 +44,9 @@ class Stopped:
 
 
 def parse_json(text: str, option: str) -> Any:
-    try:
-        return json.loads(text)
-    except ValueError as error:
-        raise BadInput(f"{option} takes JSON, and {text!r} is not: {error}") from None
+    from agentreach.protocol import documents
+
+    return documents.parse_json(text, option)
 
 
 def _user(id: str | None, roles: list[str] | None) -> "ar.User | None":
@@ -59,21 +59,27 @@ def _agent_of(ws: "ar.Workspace", task_id: str, given: str | None) -> str:
     return agent
 
 
-@command("run", creates=True)
-def run(
-    ws: "ar.Workspace",
-    agent: AgentName,
-    request: Annotated[list[str], typer.Argument(help="What the user says; one for each turn.")],
+def new_task(
     user: UserId = None,
     role: Roles = None,
     batch: str = "live",
-    task_id: Annotated[str | None, typer.Option(help="A used id resumes that task.")] = None,
+    task_id: Annotated[str | None, typer.Option(help="A used id goes on with that task.")] = None,
     tag: list[str] | None = None,
+) -> dict[str, Any]:
+    return {"user": _user(user, role), "batch": batch, "task_id": task_id, "tags": tag or ()}
+
+
+@command("run", creates=True)
+@taking(new_task)
+def run(
+    ws: "ar.Workspace",
+    agent: AgentName,
+    request: Turns,
     shadow: Annotated[str | None, typer.Option(help="A candidate to run beside it.")] = None,
+    **options: Any,
 ) -> Stopped:
     """Carry out a request."""
-    who, tags = _user(user, role), tag or ()
-    task = ws.run(agent, request, user=who, batch=batch, task_id=task_id, tags=tags, shadow=shadow)
+    task = ws.run(agent, request, shadow=shadow, **options)
     ws.wait_for_shadows()
     return Stopped(task)
 

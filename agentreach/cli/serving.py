@@ -6,6 +6,7 @@ import typer
 
 import agentreach as ar
 from agentreach.cli.app import command, group
+from agentreach.cli.running import TaskId
 
 TokenName = Annotated[str, typer.Argument(metavar="NAME")]
 
@@ -87,7 +88,7 @@ def revoke(ws: "ar.Workspace", name: TokenName) -> dict[str, str]:
 
 
 @command("watch")
-def watch(ws: "ar.Workspace", task_id: Annotated[str, typer.Argument()]) -> dict[str, str]:
+def watch(ws: "ar.Workspace", task_id: TaskId) -> dict[str, str]:
     """Give one task metrics of its own for an hour, for its dashboard."""
     from agentreach.service.monitoring.spotlight import Spotlight
 

@@ -1,18 +1,15 @@
 """Handle the same tickets with a task graph and with free planning, and compare the two."""
 
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentreach.analysis import wording as say
 from agentreach.analysis.fallbacks import Fallbacks
+from agentreach.demo import earlier_runs
 from agentreach.demo.graph_desk import QUEUES, desk, planner
-from agentreach.protocol.errors import BadInput
 from agentreach.protocol.messages import Usage
 from agentreach.runtime.run import Runnable
-from agentreach.tracing.erasing import delete_tasks
-
-if TYPE_CHECKING:
-    from agentreach.workspace import Workspace
+from agentreach.workspace import Workspace
 
 PRICED_AS = "openai:gpt-4.1"
 TAG = "graph-demo"
@@ -81,8 +78,9 @@ class GraphDemo:
         return "\n".join(lines)
 
 
-def run_demo(ws: "Workspace") -> GraphDemo:
-    _clear_earlier_run(ws)
+def run_demo(ws: Workspace) -> GraphDemo:
+    earlier = earlier_runs.tasks_of(ws, [*_WAYS, UNMATCHED], lambda task: TAG in task["tags"])
+    earlier_runs.delete(ws, earlier)
     for queue in QUEUES:
         for batch, (_, agent) in _WAYS.items():
             ws.run(agent, f"Work through the {queue} queue.", batch=batch, tags=TAG)
@@ -92,18 +90,7 @@ def run_demo(ws: "Workspace") -> GraphDemo:
     return GraphDemo([_way(ws, batch) for batch in _WAYS], same_writes, ws.fallbacks(UNMATCHED))
 
 
-def _clear_earlier_run(ws: "Workspace") -> None:
-    earlier = ws.traces.rows(
-        "SELECT task_id, batch, tags FROM tasks WHERE list_contains(?, batch)",
-        [[*_WAYS, UNMATCHED]],
-    )
-    if other := next((task for task in earlier if TAG not in task["tags"]), None):
-        raise BadInput(f"the batch {other['batch']!r} is not the demo's; run it in another folder")
-    if earlier:
-        delete_tasks(ws.traces, [task["task_id"] for task in earlier])
-
-
-def _way(ws: "Workspace", batch: str) -> Way:
+def _way(ws: Workspace, batch: str) -> Way:
     (figures,) = ws.traces.rows(_FIGURES, {"batch": batch})
     rates = ws.prices.rates(PRICED_AS, time=None)
     cost = rates.cost(Usage(figures["input_tokens"], figures["output_tokens"])) if rates else None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from agentreach.demo import earlier_runs
 from agentreach.demo.scenarios import scenarios, shop_rows
 from agentreach.demo.stand_in import decide
 from agentreach.demo.starter import FILES, notebook_files, write_missing
@@ -13,14 +14,13 @@ from agentreach.evaluation.cases import Case
 from agentreach.process.files import write_text
 from agentreach.protocol.canonical import canonical_json
 from agentreach.protocol.documents import dump_yaml, read_text
-from agentreach.protocol.errors import AgentreachError, BadInput
+from agentreach.protocol.errors import AgentreachError
 from agentreach.protocol.messages import Message, ToolCall
 from agentreach.protocol.users import ANONYMOUS
 from agentreach.runtime.agent import Agent
 from agentreach.tools.declaration import ToolContext
 from agentreach.tools.parameters import InvalidArguments
 from agentreach.tools.results import Result
-from agentreach.tracing.erasing import delete_tasks
 from agentreach.workspace import Workspace
 
 MARK = "# Written by `agentreach demo`."
@@ -43,14 +43,15 @@ class Demo:
 
 
 def run_demo(ws: Workspace, model: str | None = None, sample: int | None = None) -> Demo:
-    earlier = _earlier_demo_tasks(ws)
+    for name in (AGENTS, CASES):
+        if (ws.path / name).exists() and not read_text(ws.path / name).startswith(MARK):
+            raise earlier_runs.in_the_way(f"a file {name}")
+    earlier = earlier_runs.tasks_of(ws, BATCHES, lambda task: task["agent"] == "demo-support")
     write_missing(ws, {AGENTS: read_text(FILES / AGENTS), **notebook_files()})
     desk = runpy.run_path(str(ws.path / AGENTS))
     agents: dict[str, Agent] = {name: desk[name] for name in ("baseline", "candidate")}
     replayed = {name: agent.but(model=model or agent.model) for name, agent in agents.items()}
-    if earlier:
-        ws.engine.store.delete(earlier)
-        delete_tasks(ws.traces, earlier)
+    earlier_runs.delete(ws, earlier)
     if not (ws.path / CASES).exists():
         desk["shop"].stock(shop_rows())
         cases = [_recorded_case(ws, case, list(agents.values())) for _, case in scenarios()]
@@ -71,20 +72,6 @@ def run_demo(ws: Workspace, model: str | None = None, sample: int | None = None)
         ws.rescore("live", found)
     report = ws.report("baseline", "candidate")
     return Demo(ws.gate("baseline", "candidate"), report.html, report.notebook)
-
-
-def _earlier_demo_tasks(ws: Workspace) -> list[str]:
-    """The demo starts its batches again, so it must be sure that they are its own."""
-    tasks = ws.traces.rows(
-        "SELECT task_id, batch, agent FROM tasks WHERE batch IN (SELECT unnest(?))", [BATCHES]
-    )
-    taken = [f"a batch {task['batch']!r}" for task in tasks if task["agent"] != "demo-support"]
-    for name in (AGENTS, CASES):
-        if (ws.path / name).exists() and not read_text(ws.path / name).startswith(MARK):
-            taken.append(f"a file {name}")
-    if taken:
-        raise BadInput(f"this workspace has {taken[0]} of its own; run the demo in an empty folder")
-    return [task["task_id"] for task in tasks]
 
 
 def _recorded_case(ws: Workspace, case: dict[str, Any], agents: list[Agent]) -> dict[str, Any]:

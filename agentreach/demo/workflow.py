@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from agentreach.analysis.traffic import Traffic
+from agentreach.demo import earlier_runs
 from agentreach.demo import workflow_reports as reports
 from agentreach.demo.starter import notebook_files, write_missing
-from agentreach.protocol.errors import BadInput
 from agentreach.runtime.task import Task
 from agentreach.runtime.workflows.contracts import DIALECT
-from agentreach.tracing.erasing import delete_tasks
 from agentreach.workspace import Workspace
 
 LIVE, REPLAYED = "workflow", "workflow-candidate"
@@ -46,7 +45,10 @@ class WorkflowDemo:
 
 
 def run_demo(ws: Workspace) -> WorkflowDemo:
-    _start_afresh(ws)
+    earlier = earlier_runs.tasks_of(
+        ws, [LIVE, REPLAYED], lambda task: task["agent"] == reports.flow.name
+    )
+    earlier_runs.delete(ws, earlier)
     write_missing(ws, {**dict(map(_schema_file, reports.SCHEMAS)), **notebook_files()})
     tasks = [
         ws.run(FLOW, json.dumps({"region": region}), batch=LIVE, task_id=f"sales-{region}")
@@ -63,18 +65,3 @@ def _schema_file(name: str) -> tuple[str, str]:
     schema = {"$schema": DIALECT, "$id": f"urn:demo:{name}:v1", "type": "object"}
     text = json.dumps(schema | {"properties": fields, "required": list(fields)}, indent=2)
     return f"schemas/{name}.v1.json", f"{text}\n"
-
-
-def _start_afresh(ws: Workspace) -> None:
-    earlier = ws.traces.rows(
-        "SELECT task_id, batch, agent FROM tasks WHERE batch IN (?, ?)", [LIVE, REPLAYED]
-    )
-    for task in earlier:
-        if task["agent"] != reports.flow.name:
-            raise BadInput(
-                f"this workspace has a batch {task['batch']!r} of its own; "
-                "run the demo in an empty folder"
-            )
-    if ids := [task["task_id"] for task in earlier]:
-        ws.engine.store.delete(ids)
-        delete_tasks(ws.traces, ids)

@@ -11,7 +11,6 @@ from agentreach.dialects import Dialect, Wire, anthropic, openai_chat, openai_re
 from agentreach.dialects.calls import safe_name
 from agentreach.dialects.parts import error_in
 from agentreach.models import Model
-from agentreach.models.clients import client_for, load_sdk
 from agentreach.models.failures import ProviderError, reported_failure
 from agentreach.protocol.canonical import dump_json, plain
 from agentreach.protocol.errors import BadInput
@@ -69,6 +68,9 @@ class ProviderModel:
         output_schema: dict[str, Any] | None = None,
         on_text: Callable[[str], None] | None = None,
     ) -> Reply:
+        # Not sooner: asyncio is a third of the time that it takes to import and define an agent.
+        from agentreach.models.clients import client_for, load_sdk
+
         url = self._url()
         key = self._key(url)
         sdk = await load_sdk(self._package)

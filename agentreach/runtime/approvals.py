@@ -12,6 +12,7 @@ from agentreach.protocol.documents import Document
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.users import User
 from agentreach.runtime.engine import Engine
+from agentreach.runtime.options import require_user
 from agentreach.runtime.run import Run
 from agentreach.state.journal import Journal
 from agentreach.state.store import FINISHED
@@ -30,12 +31,14 @@ class ApprovalSettings(Document):
 
 
 class Approvals:
-    def __init__(self, engine: Engine, settings: ApprovalSettings) -> None:
+    def __init__(
+        self, engine: Engine, settings: ApprovalSettings, wake: Callable[[str], None]
+    ) -> None:
+        """`wake` is given the id of a task whose request has been decided."""
         self._engine = engine
         self._webhook = os.environ.get(WEBHOOK_VARIABLE) or settings.webhook
         self._hooks: list[Hook] = []
-        self.when_decided: Callable[[str], None] | None = None
-        """Given the task's id, to wake it."""
+        self._wake = wake
         engine.when_waiting = self._push
 
     def on_request(self, hook: Hook) -> Hook:
@@ -60,8 +63,7 @@ class Approvals:
         return self._decide(approval_id, "rejected", by, note)
 
     def _decide(self, id: str, decision: Decision, by: User, note: str | None) -> Approval:
-        if not isinstance(by, User):
-            raise BadInput(f"`by` must be an ar.User, not {type(by).__name__}")
+        require_user("by", by)
         record = self._engine.store.get(id.rpartition(":")[0])
         run = record and "user" in record.context and Run(self._engine.parts, record)
         if not run or not (request := run.journal.get(REQUEST + id)):
@@ -82,8 +84,7 @@ class Approvals:
             raise BadInput(f"approval {id} is already {earlier['decision']}{who}")
         facts: Any = {"tool": approval.tool, "args": approval.args, "roles": by.roles, "note": note}
         run.note(decision, approval.step, approval=id, by=by.id, **facts)
-        if self.when_decided:
-            self.when_decided(run.task_id)
+        self._wake(run.task_id)
         return approval
 
     async def _push(self, run: Run) -> None:
@@ -116,7 +117,10 @@ def _pseudonymous(approval: Approval, run: Run) -> dict[str, Any]:
 
 
 def _post(url: str, body: dict[str, Any]) -> None:
-    from urllib.request import Request, urlopen
+    from urllib.request import HTTPRedirectHandler, Request, build_opener
 
+    # A redirect would turn the POST into a GET, and the lost request would count as pushed.
+    redirects = HTTPRedirectHandler()
+    redirects.redirect_request = lambda *_: None  # type: ignore[method-assign]
     request = Request(url, dump_json(body).encode(), {"Content-Type": "application/json"})
-    urlopen(request, timeout=PUSH_SECONDS).close()
+    build_opener(redirects).open(request, timeout=PUSH_SECONDS).close()

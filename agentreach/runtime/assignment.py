@@ -12,6 +12,7 @@ from agentreach.protocol.errors import BadInput
 from agentreach.protocol.events import Mode
 from agentreach.protocol.messages import Message
 from agentreach.protocol.users import ANONYMOUS, User
+from agentreach.runtime.options import require_user
 from agentreach.runtime.run import turn_to_json
 
 Request = str | Message | Sequence[str | Message] | Mapping[str, Any]
@@ -68,8 +69,7 @@ class Assignment:
         check_name("a batch's name", self.batch)
         if self.task_id is not None:
             check_name("a task's id", self.task_id)
-        if not isinstance(self.user, User):
-            raise BadInput(f"`user` must be an ar.User, not {type(self.user).__name__}")
+        require_user("user", self.user)
 
     def new_id(self) -> str:
         # Ids that rise with time keep the state store's index compact.

@@ -10,6 +10,7 @@ from typing import Any
 from agentreach.protocol.tokens import estimate_tokens
 from agentreach.runtime.agent import Agent
 from agentreach.runtime.run import Runnable
+from agentreach.runtime.workflows.findings import Rows
 from agentreach.tools.declaration import Contract, Tool
 from agentreach.tools.policy import Policy
 from agentreach.tracing.store import TraceStore
@@ -31,17 +32,19 @@ class Finding:
 
 
 @dataclass(frozen=True, repr=False)
-class Findings:
+class Findings(Rows):
     findings: list[Finding]
 
     @property
     def exit_code(self) -> int:
         return 1 if self.findings else 0
 
-    def to_json(self) -> list[dict[str, str]]:
+    def rows(self) -> list[dict[str, str]]:
         return [asdict(finding) for finding in self.findings]
 
-    def __repr__(self) -> str:
+    to_json = rows
+
+    def __str__(self) -> str:
         lines = (f"{found.subject}: {found.message} [{found.rule}]" for found in self.findings)
         return "\n".join(lines) or "Nothing to flag."
 
@@ -50,11 +53,10 @@ def lint(agents: Sequence[Runnable], policy: Policy, traces: TraceStore) -> Find
     findings: list[Finding] = []
     tools: dict[str, Tool] = {}
     for agent in agents:
-        own = getattr(agent, "tools_by_name", {})
         # No model chooses among a graph's tools, and a router's are checked when it is built.
         if isinstance(chooser := getattr(agent, "fallback", agent), Agent):
             findings += _lint_agent(chooser.name, chooser.tools_by_name)
-        tools |= own
+        tools |= getattr(agent, "tools_by_name", {})
     for tool in tools.values():
         findings += _lint_description(tool)
         findings += _lint_duration(tool.name, policy.contract(tool.name, tool.contract))

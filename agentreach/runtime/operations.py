@@ -11,6 +11,7 @@ from agentreach.protocol.events import TaskStatus
 from agentreach.protocol.stops import Fenced
 from agentreach.protocol.users import User
 from agentreach.runtime.engine import Engine, failed
+from agentreach.runtime.options import require_user
 from agentreach.runtime.run import PLACE, Run
 from agentreach.runtime.task import Task
 from agentreach.state.expiry import expire
@@ -30,6 +31,7 @@ class Tasks:
         self._store = engine.store
 
     def get(self, task_id: str) -> Task:
+        """A task as it stands now."""
         return Task.of(self._engine.record(task_id))
 
     def overview(self, status: str | None = None, limit: int | None = 100) -> list[dict[str, Any]]:
@@ -37,6 +39,8 @@ class Tasks:
         wanted: Any = status
         if status not in (None, *get_args(TaskStatus)):
             raise BadInput(f"a status is one of {', '.join(get_args(TaskStatus))}, not {status!r}")
+        if limit is not None and limit < 0:
+            raise BadInput(f"a limit cannot be below 0, as {limit} is")
         return [self._row(record) for record in self._store.find(wanted, limit=limit)]
 
     def _row(self, record: TaskRecord) -> dict[str, Any]:
@@ -53,13 +57,12 @@ class Tasks:
     def details(self, task_id: str) -> dict[str, Any]:
         """The task with its writes and approvals, in real values."""
         run = Run(self._engine.parts, self._engine.record(task_id))
-        outcomes = {None: "unknown", True: "happened", False: "no effect"}
         writes = [
             {
                 "tool": intent.tool,
                 "args": intent.args,
                 "idempotency_key": intent.idempotency_key,
-                "outcome": outcomes[intent.outcome and intent.outcome["happened"]],  # type: ignore[index]
+                "outcome": _in_words(intent.outcome),
             }
             for intent in intents_of(run.journal)
         ]
@@ -89,6 +92,7 @@ class Tasks:
 
     def cancel(self, task_id: str, *, by: User = OPERATOR, reason: str = "") -> Task:
         """End a task as failed. A worker that holds it can start no further write or step."""
+        require_user("by", by)
         while True:
             stored = self._engine.record(task_id)
             if stored.status in FINISHED:
@@ -116,6 +120,9 @@ class Tasks:
         by: User = OPERATOR,
     ) -> Task:
         """Settle a write whose outcome is unknown. If it did not happen, a resume sends it."""
+        require_user("by", by)
+        if happened not in (True, False):
+            raise BadInput(f"`happened` is True or False, not {happened!r}")
         record = self._engine.record(task_id)
         if self._engine.is_held(record):
             raise TaskBusy(f"a worker is running task {task_id}; try again when it stops")
@@ -149,3 +156,7 @@ class Tasks:
             "sent_to_review": enforce_deadlines(self._engine, now),
             "due": [record.id for record in self._store.find("waiting", due_by=time.time())],
         }
+
+
+def _in_words(outcome: Mapping[str, Any] | None) -> str:
+    return "unknown" if outcome is None else "happened" if outcome["happened"] else "no effect"

@@ -1,6 +1,7 @@
 """One question to a model, with no tools, in a thread of its own."""
 
 import json
+import re
 import time
 from collections.abc import Sequence
 from functools import lru_cache
@@ -103,14 +104,18 @@ def _preamble(instructions: str) -> Preamble:
     return Preamble.of(instructions, [])
 
 
+def unfenced(answer: str) -> str:
+    """Models often put JSON in a Markdown code block."""
+    return re.sub(r"\A```(?:json)?|```\Z", "", answer.strip(), flags=re.IGNORECASE)
+
+
 def _read(text: str, schema: dict[str, Any]) -> tuple[Any, list[str]]:
-    bare = text.strip().removeprefix("```json").removeprefix("```").removesuffix("```")
     try:
         # `plain` turns NaN, which would pass any bound, into text.
-        value = plain(json.loads(bare))
+        value = plain(json.loads(unfenced(text)))
     except (ValueError, RecursionError) as error:
         return None, [f"it is not JSON ({error})"]
     # Loading the validator takes most of a second, and finding slots does not need it.
-    return value, [] if schema == ANY_OBJECT and isinstance(value, dict) else breaches(
-        schema, value
-    )
+    if schema == ANY_OBJECT and isinstance(value, dict):
+        return value, []
+    return value, breaches(schema, value)

@@ -18,7 +18,10 @@ class Route:
 
 @dataclass(frozen=True)
 class Rollout:
-    """Give it to `run` in place of an agent. The stage is set in `agentreach.yaml`."""
+    """Splits users between two agents.
+
+    Give it to `run` in place of an agent. The stage is set in `agentreach.yaml`.
+    """
 
     live: Runnable
     candidate: Runnable

@@ -22,6 +22,8 @@ _INSTRUCTIONS = "Name every data domain that the user's last message needs, and 
 
 @dataclass(frozen=True, eq=False)
 class Router(Team):
+    """Has a model pick the data domains of each turn, and hands the turn to their agent."""
+
     name: str
     general: Agent
     """It takes a request of several domains, with only their tools and those of no domain."""

@@ -13,6 +13,7 @@ from agentreach.protocol.errors import BadInput
 from agentreach.protocol.messages import ToolCall
 from agentreach.runtime.assignment import Assignment, check_name
 from agentreach.runtime.engine import Engine
+from agentreach.runtime.options import require
 from agentreach.runtime.run import Run, Runnable, Setup
 from agentreach.runtime.task import Task
 from agentreach.tools.recording import Recording, is_replayable
@@ -25,6 +26,8 @@ SECONDS_AT_EXIT = 30.0
 
 @dataclass(frozen=True)
 class Shadow:
+    """A candidate that runs beside the live agent, with its writes intercepted."""
+
     agent: Runnable
     batch: str = "shadow"
     sample: float = 1.0
@@ -33,6 +36,7 @@ class Shadow:
 
     def __post_init__(self) -> None:
         check_name("a batch's name", self.batch)
+        require("a number", "a shadow", sample=self.sample)
         if not 0 <= self.sample <= 1:
             raise BadInput(f"a shadow's sample is a share from 0 to 1, not {self.sample!r}")
 

@@ -35,7 +35,7 @@ class Service:
         self.ws, self.options = ws, options
         self.tokens = Tokens(ws.private)
         self.runner = Runner(ws, agents, options)
-        self.receiver = Receiver(ws.path, ws.private, options)
+        self.receiver = Receiver(ws.path, ws.private, options, expects_spans=not self.runner.agents)
         self.metrics = Metrics(ws, options, self.runner, self.receiver)
         self.sweeper = Sweeper(ws, self.runner, self.metrics.own)
         self._probe: asyncio.Task[bool] | None = None

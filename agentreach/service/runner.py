@@ -13,6 +13,7 @@ from agentreach.process.loading import load_object
 from agentreach.protocol.canonical import digest, dump_json
 from agentreach.protocol.errors import AgentreachError, BadInput, TaskBusy
 from agentreach.protocol.users import User
+from agentreach.runtime.assignment import IdTaken
 from agentreach.runtime.rollout import Rollout
 from agentreach.runtime.run import Run
 from agentreach.runtime.task import Task
@@ -109,9 +110,11 @@ class Runner:
             await self._begin(task_id, lambda: self._ws.arun(self.agents[agent], request, **fields))
         except TaskBusy:
             pass
+        except IdTaken:
+            raise conflict("that Idempotency-Key was used for another request") from None
         except BadInput as error:
             if earlier:
-                raise conflict(f"that Idempotency-Key has been used: {error}") from None
+                raise conflict(str(error)) from None
             raise
         return task_id
 
@@ -179,11 +182,10 @@ class Runner:
             left = min(until, self.stop_by or until) - time.monotonic()
             if left <= 0 or (self.stop_by and not here):
                 break
-            await (
-                asyncio.wait(here, timeout=min(left, 1))
-                if here
-                else asyncio.sleep(min(left, POLL_SECONDS))
-            )
+            if here:
+                await asyncio.wait(here, timeout=min(left, 1))
+            else:
+                await asyncio.sleep(min(left, POLL_SECONDS))
         return task
 
     async def drain(self) -> None:

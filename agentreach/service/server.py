@@ -45,7 +45,7 @@ class _Server(uvicorn.Server):
         if self.should_exit:
             self.force_exit, runner.stop_by = True, time.monotonic()
             return
-        self.config.timeout_lame_duck = options.notice_seconds if sig == signal.SIGTERM else 0
+        self.config.timeout_lame_duck = 0 if sig == signal.SIGINT else options.notice_seconds
         runner.stop_by = time.monotonic() + self.config.timeout_lame_duck + options.drain_seconds
         self.should_exit = True
 

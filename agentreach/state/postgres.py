@@ -3,18 +3,17 @@
 Users' text is kept as UTF-8 in `bytea`: `text` refuses NUL and depends on the database's encoding.
 """
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from agentreach.protocol.canonical import dump_json
 from agentreach.protocol.errors import StoreError
 from agentreach.protocol.events import TaskStatus
 from agentreach.state.address import Address, unreadable_url
 from agentreach.state.link import CONNECT_SECONDS, RECEIPT_LENGTH, RECEIPTS_KEPT, Link, new_receipt
+from agentreach.state.rows import record_of, row_of
 from agentreach.state.store import (
     SILENT_HOLDERS_KEPT,
     STATE_VERSION,
@@ -253,21 +252,9 @@ class PostgresStore:
 
 
 def _row(task: TaskRecord) -> tuple[Any, ...]:
-    return (
-        task.id.encode(),
-        dump_json(task.context).encode(),
-        task.status,
-        task.state.encode(),
-        dump_json(task.data).encode(),
-        task.holder,
-        task.fence,
-        task.updated_at,
-        task.due_at,
-    )
+    id, context, status, state, data, *rest = row_of(task)
+    return id.encode(), context.encode(), status, state.encode(), data.encode(), *rest
 
 
 def _record(row: Sequence[Any]) -> TaskRecord:
-    id, context, status, state, data, *rest = row
-    return TaskRecord(
-        id.decode(), json.loads(context), status, state.decode(), json.loads(data), *rest
-    )
+    return record_of([cell.decode() if isinstance(cell, bytes) else cell for cell in row])

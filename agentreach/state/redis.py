@@ -1,6 +1,5 @@
 """The state store on Redis."""
 
-import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
@@ -10,12 +9,12 @@ from urllib.parse import urlsplit
 import redis
 from redis.connection import parse_url
 
-from agentreach.protocol.canonical import dump_json
 from agentreach.protocol.errors import StoreError
 from agentreach.protocol.events import TaskStatus
 from agentreach.state import redis_scripts as scripts
 from agentreach.state.address import URL_VARIABLE, Address, unreadable_url
 from agentreach.state.link import CONNECT_SECONDS, RECEIPT_LENGTH, Link, new_receipt
+from agentreach.state.rows import record_of, row_of
 from agentreach.state.store import STATE_VERSION, TaskRecord, refuse_writes, require_version
 
 REPLY_SECONDS = 15
@@ -246,24 +245,13 @@ def _is_due(task: TaskRecord, due_by: float | None) -> bool:
     return due_by is None or (task.due_at is not None and task.due_at <= due_by)
 
 
-def _fields(task: TaskRecord) -> tuple[Any, ...]:
-    return (
-        dump_json(task.context),
-        task.status,
-        task.state,
-        dump_json(task.data),
-        task.holder or "",
-        task.fence,
-        task.updated_at,
-        "" if task.due_at is None else task.due_at,
-    )
+def _fields(task: TaskRecord) -> list[Any]:
+    return ["" if cell is None else cell for cell in row_of(task)[1:]]
 
 
 def _record(id: str, fields: Sequence[Any]) -> TaskRecord | None:
-    context, status, state, data, holder, fence, updated_at, due_at = fields
+    *texts, holder, fence, updated_at, due_at = fields
     if fence is None:
         return None
     times = float(updated_at), float(due_at) if due_at else None
-    return TaskRecord(
-        id, json.loads(context), status, state, json.loads(data), holder or None, int(fence), *times
-    )
+    return record_of([id, *texts, holder or None, int(fence), *times])

@@ -1,7 +1,7 @@
 """Ask a person before a call runs. A request is bound to one step and its exact arguments."""
 
 import time
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from agentreach.process.faults import fault_point
@@ -41,7 +41,7 @@ class Approval:
     expires_at: float | None
 
     def to_json(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return dict(vars(self))
 
     def __str__(self) -> str:
         lines = {

@@ -76,8 +76,8 @@ def mcp_tools(
     try:
         listed = _listed(connection)
         wanted = listed.keys() if only is None else name_set(only)
-        for name in sorted((reads | set(wanted) | set(options)) - listed.keys()):
-            label = connection.address.label
+        if unknown := (reads | set(wanted) | set(options)) - listed.keys():
+            label, name = connection.address.label, min(unknown)
             raise BadInput(f"{label} has no tool {name!r}; {suggest(name, list(listed))}")
         tools = []
         for name in filter(wanted.__contains__, listed):
@@ -101,10 +101,19 @@ def _connection(server: Any, env: Any, cwd: Any, headers: Any, seconds: float) -
         return Connection(Address(server, None, None, headers), seconds)
     if headers:
         raise BadInput("`headers` are for a URL; a command takes `env`")
-    command = shlex.split(server, posix=os.name != "nt") if isinstance(server, str) else server
+    command = _words(server) if isinstance(server, str) else server
     if not command:
         raise BadInput("an MCP server is a URL, or a command such as ['python', 'server.py']")
     return Connection(Address(list(map(os.fspath, command)), env, cwd, None), seconds)
+
+
+def _words(command: str) -> list[str]:
+    try:
+        words = shlex.split(command, posix=os.name != "nt")
+    except ValueError as error:
+        raise BadInput(f"the MCP server's command cannot be read: {error}") from None
+    # Windows' way of splitting keeps backslashes, and the quotes with them.
+    return [word.strip('"') for word in words] if os.name == "nt" else words
 
 
 def _listed(connection: "Connection") -> dict[str, Any]:

@@ -23,6 +23,9 @@ from agentreach.workers import tasks, workflows
 from agentreach.workers.queue import Place, Queues
 from agentreach.workers.readiness import count_recovery
 
+# Service managers on Windows send Ctrl-Break.
+_STOP_SIGNALS = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTERM", "SIGBREAK")]
+
 
 @dataclass
 class Worker:
@@ -152,7 +155,7 @@ def _stopping() -> Iterator[asyncio.Event]:
     is_main = threading.current_thread() is threading.main_thread()
     before = {
         number: signal.signal(number, lambda *_: wake(loop, stop.set))
-        for number in ((signal.SIGINT, signal.SIGTERM) if is_main else ())
+        for number in (_STOP_SIGNALS if is_main else ())
     }
     try:
         yield stop

@@ -1,18 +1,18 @@
 """Outside events for task graphs, and the requests that no graph took."""
 
 import asyncio
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from agentreach.process.threads import block_on
 from agentreach.runtime.task import Task
+from agentreach.workspace.explaining import Explaining
 from agentreach.workspace.running import AgentLike, Running, ShadowLike
 
 if TYPE_CHECKING:
     from agentreach.analysis.fallbacks import Fallbacks
-    from agentreach.workspace import Workspace
 
 
-class Graphs(Running):
+class Graphs(Running, Explaining):
     def deliver(
         self,
         task_id: str,
@@ -42,8 +42,7 @@ class Graphs(Running):
 
         deliver(self.engine, task_id, event, data)
         if agent is None:
-            if wake := self.approvals.when_decided:
-                await asyncio.to_thread(wake, task_id)
+            await asyncio.to_thread(self._wake, task_id)
             return self.tasks.get(task_id)
         return await when_released(task_id, lambda: self.aresume(agent, task_id, shadow=shadow))
 
@@ -51,4 +50,4 @@ class Graphs(Running):
         """The paths that free planning took when no template fitted, the commonest first."""
         from agentreach.analysis.fallbacks import find_fallbacks
 
-        return find_fallbacks(self.traces, cast("Workspace", self).pins.resolve(batch))
+        return find_fallbacks(self.traces, self.pins.resolve(batch))

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from agentreach.process.threads import block_on
 from agentreach.protocol.errors import BadInput
-from agentreach.protocol.users import User, name_set
+from agentreach.protocol.users import name_set
 from agentreach.runtime.assignment import Request
 from agentreach.runtime.task import Task
 from agentreach.state.opening import reach_store
 from agentreach.workers.forwarding import Forwarder, become_collector
 from agentreach.workers.readiness import queue_of
 from agentreach.workspace.evaluating import BatchOptions, Evaluating
-from agentreach.workspace.running import _Runtime
+from agentreach.workspace.running import TaskOptions
 
 if TYPE_CHECKING:
     from agentreach.evaluation.batches import Job
@@ -31,6 +31,11 @@ if TYPE_CHECKING:
     from agentreach.upkeep.restore import Restored
     from agentreach.workers.collecting import CollectedTraces
     from agentreach.workers.queue import Queues
+
+
+class SubmitOptions(TaskOptions, total=False):
+    priority: int
+    queue: str
 
 
 class SpreadOptions(BatchOptions, total=False):
@@ -49,11 +54,6 @@ class Operating(Evaluating):
         if self.settings.state.send_traces:
             self.recorder = Forwarder(self.recorder.folder, lambda: self.engine.store)
 
-    def _open_runtime(self) -> _Runtime:
-        runtime = super()._open_runtime()
-        runtime.approvals.when_decided = self._wake
-        return runtime
-
     @cached_property
     def traces(self) -> "CollectedTraces":
         from agentreach.workers.collecting import CollectedTraces
@@ -66,47 +66,28 @@ class Operating(Evaluating):
 
         return Queues(self.engine.store, self.settings.state.lease_seconds)
 
-    def submit(
-        self,
-        agent: str,
-        request: Request,
-        *,
-        user: User | None = None,
-        batch: str = "live",
-        task_id: str | None = None,
-        case_id: str | None = None,
-        tags: str | Iterable[str] = (),
-        priority: int = 3,
-        queue: str = "default",
-    ) -> Task:
-        """Leave a request for the workers, and return at once. Priority 1 goes first, and 5 last.
+    def submit(self, agent: str, request: Request, **options: Unpack[SubmitOptions]) -> Task:
+        """Leave a request for the workers of `queue`, and return at once.
 
-        `agent` is `module:attribute`. Giving a used `task_id` again returns that task.
+        `agent` is `module:attribute`. Priority 1 goes first and 5 last; the default is 3. Giving a
+        used `task_id` again returns that task.
         """
-        options: Any = {"task_id": task_id, "case_id": case_id, "tags": tags, "queue": queue}
-        return block_on(
-            self.asubmit(agent, request, user=user, batch=batch, priority=priority, **options)
-        )
+        return block_on(self.asubmit(agent, request, **options))
 
     async def asubmit(
         self,
         agent: str,
         request: Request,
         *,
-        user: User | None = None,
-        batch: str = "live",
-        task_id: str | None = None,
-        case_id: str | None = None,
-        tags: str | Iterable[str] = (),
         priority: int = 3,
         queue: str = "default",
+        **options: Unpack[TaskOptions],
     ) -> Task:
         """The async form of `submit`."""
         from agentreach.workers.queue import Place, by_name
         from agentreach.workers.tasks import submit
 
-        name = by_name(agent, "an agent")
-        given, route = self._assign(name, request, user, batch, task_id, case_id, tags)
+        given, route = self._assign(by_name(agent, "an agent"), request, None, **options)
         task = await submit(self.engine, self._queues, route.agent, given, Place(queue, priority))
         if not self.settings.state.send_traces:
             become_collector(self.engine.store, self.private)

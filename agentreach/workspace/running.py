@@ -33,17 +33,23 @@ OnText = Callable[[str], object] | None
 _opening = threading.Lock()
 
 
-class ResumeOptions(TypedDict, total=False):
+class TaskOptions(TypedDict, total=False):
     user: User | None
-    shadow: ShadowLike
-    on_text: OnText
-
-
-class RunOptions(ResumeOptions, total=False):
     batch: str
     task_id: str | None
     case_id: str | None
     tags: str | Iterable[str]
+
+
+class RunOptions(TaskOptions, total=False):
+    shadow: ShadowLike
+    on_text: OnText
+
+
+class ResumeOptions(TypedDict, total=False):
+    user: User | None
+    shadow: ShadowLike
+    on_text: OnText
 
 
 @dataclass(frozen=True)
@@ -64,7 +70,7 @@ class Running(WorkspaceBase):
                 policy = Policy(settings.tools, settings.domains, settings.retries)
                 parts = Parts(store, holders, self.recorder, self.redactor, self.prices, policy)
                 engine = Engine(parts, settings.state)
-                self._runtime = _Runtime(engine, Approvals(engine, settings.approvals))
+                self._runtime = _Runtime(engine, Approvals(engine, settings.approvals, self._wake))
             return self._runtime
 
     @property
@@ -93,7 +99,10 @@ class Running(WorkspaceBase):
     def run(self, agent: AgentLike, request: Request, **options: Unpack[RunOptions]) -> Task:
         """Carry out a request, or a list of turns, until the task ends or has to wait.
 
-        The options are those of `arun`.
+        It runs as `user`, and is traced in `batch` (by default `live`) with `case_id` and `tags`.
+        Giving a used `task_id` again resumes that task. `shadow` names a candidate that is given
+        the same request afterwards, in the background, with its writes intercepted. `on_text`
+        is given the model's words as they are written.
         """
         return block_on(self.arun(agent, request, **options))
 
@@ -102,24 +111,14 @@ class Running(WorkspaceBase):
         agent: AgentLike,
         request: Request,
         *,
-        user: User | None = None,
-        batch: str = "live",
-        task_id: str | None = None,
-        case_id: str | None = None,
-        tags: str | Iterable[str] = (),
         shadow: ShadowLike = None,
         on_text: OnText = None,
+        **options: Unpack[TaskOptions],
     ) -> Task:
-        """The async form of `run`.
-
-        Giving a used `task_id` again resumes that task. `shadow` names a candidate that is given
-        the same request afterwards, in the background, with its writes intercepted. `on_text`
-        is given the model's words as they are written.
-        """
-        given, route = self._assign(agent, request, user, batch, task_id, case_id, tags, shadow)
-        return self._shadowed(
-            await self.engine.start(route.agent, given, Setup(on_text=on_text)), route
-        )
+        """The async form of `run`."""
+        given, route = self._assign(agent, request, shadow, **options)
+        task = await self.engine.start(route.agent, given, Setup(on_text=on_text))
+        return self._shadowed(task, route)
 
     def resume(self, agent: AgentLike, task_id: str, **options: Unpack[ResumeOptions]) -> Task:
         """Go on with a task that waits or was interrupted. `user` gives the user's roles today."""
@@ -167,12 +166,12 @@ class Running(WorkspaceBase):
         self,
         agent: AgentLike,
         request: Request,
-        user: User | None,
-        batch: str,
-        task_id: str | None,
-        case_id: str | None,
-        tags: str | Iterable[str],
-        shadow: ShadowLike = None,
+        shadow: ShadowLike,
+        user: User | None = None,
+        batch: str = "live",
+        task_id: str | None = None,
+        case_id: str | None = None,
+        tags: str | Iterable[str] = (),
     ) -> tuple[Assignment, Route]:
         """A new task and the agent that gets it, whether it runs here or on a worker."""
         given = Assignment(turns_of(request), user or ANONYMOUS, batch, task_id, case_id=case_id)
@@ -193,12 +192,12 @@ class Running(WorkspaceBase):
     ) -> Task:
         check_name("a task's id", id)
         route = self._route(agent, ANONYMOUS, id, shadow)
-        return self._shadowed(
-            await self.engine.resume(
-                route.agent, id, user=user, turn=turn, setup=Setup(on_text=on_text)
-            ),
-            route,
-        )
+        setup = Setup(on_text=on_text)
+        task = await self.engine.resume(route.agent, id, user=user, turn=turn, setup=setup)
+        return self._shadowed(task, route)
+
+    def _wake(self, task_id: str) -> None:
+        """What a task waited for has come. One that runs here goes on when it is resumed."""
 
     def _route(self, agent: Any, user: User, task_id: str | None, shadow: ShadowLike) -> Route:
         agent = load_object(agent, self.path) if isinstance(agent, str) else agent

@@ -21,5 +21,5 @@ def test_the_graph_does_the_same_work_as_free_planning_and_can_be_run_again(ws):
 
 def test_the_demo_deletes_no_batch_of_the_users(ws):
     ws.run(desk, "Work through billing", batch="tickets-graph")
-    with pytest.raises(ar.BadInput, match="not the demo's"):
+    with pytest.raises(ar.BadInput, match="a batch 'tickets-graph' of its own"):
         run_demo(ws)

@@ -312,12 +312,12 @@ def test_a_bad_name_is_refused_at_once(name):
         model_named(name)
 
 
-def test_making_a_model_imports_no_sdk():
+def test_defining_an_agent_imports_no_sdk_and_no_asyncio():
     program = (
-        "import sys; from agentreach.models import resolve_model\n"
-        "assert resolve_model('openai:qwen3:8b').name == 'openai:qwen3:8b'\n"
-        "resolve_model('anthropic:x'), resolve_model('openai-responses:x')\n"
-        "assert not {'openai', 'anthropic', 'httpx2'} & set(sys.modules)"
+        "import sys, agentreach as ar\n"
+        "assert ar.Agent('a', 'openai:qwen3:8b').chat_model.name == 'openai:qwen3:8b'\n"
+        "ar.Agent('a', 'anthropic:x'), ar.Agent('a', 'openai-responses:x')\n"
+        "assert not {'openai', 'anthropic', 'httpx2', 'asyncio'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
 

@@ -51,7 +51,9 @@ def test_a_submission_that_is_sent_many_times_at_once_runs_once(served):
         replies = list(pool.map(lambda _: served.submit("nap=0.1 pay=once", key="k"), range(16)))
     assert {(r.status_code, r.json()["id"]) for r in replies} == {(200, replies[0].json()["id"])}
     assert effects(served.ws).count("once") == 1
-    assert served.submit("pay=other", key="k").status_code == 409
+    other = served.submit("pay=other", key="k")
+    said = "that Idempotency-Key was used for another request"
+    assert (other.status_code, other.json()["error"]) == (409, said)
     assert served.submit("nap=0.1 pay=once", key="k", agent="survey").status_code == 409
     assert served.submit("pay=bobs", key="k", user="bob").json()["status"] == "done"
 

@@ -16,7 +16,7 @@ from agentreach.runtime.graphs.nodes import FunctionNode, ModelNode, Node, ToolN
 from agentreach.runtime.graphs.slots import NO_DEFAULT, Slot
 from agentreach.runtime.graphs.wiring import Level, edges_of, require_distinct_names
 from agentreach.runtime.limits import Limits
-from agentreach.runtime.options import require
+from agentreach.runtime.options import about, require
 from agentreach.runtime.versions import code_version
 from agentreach.tools.declaration import Tool
 
@@ -29,7 +29,7 @@ REQUEST = "request"
 
 @dataclass(frozen=True, eq=False)
 class Graph(Outlined):
-    """Nodes run as soon as the values that they name are there. It holds no state."""
+    """Fixed steps for one kind of request. A node runs as soon as its inputs are there."""
 
     name: str
     nodes: Sequence[Node] = field(repr=False)
@@ -54,13 +54,11 @@ class Graph(Outlined):
         object.__setattr__(self, "nodes", tuple(self.nodes))
         slots = tuple(slot if isinstance(slot, Slot) else Slot(slot) for slot in self.slots)
         object.__setattr__(self, "slots", slots)
-        try:
+        with about(f"the graph {self.name}"):
             if not isinstance(self.concurrency, int) or self.concurrency < 1:
                 raise BadInput(f"concurrency is a whole number above 0, not {self.concurrency!r}")
             require_distinct_names(self.nodes, [REQUEST, *(slot.name for slot in slots)])
             _ = self.level, self.models, self.limits
-        except BadInput as error:
-            raise BadInput(f"the graph {self.name}: {error}") from None
 
     def but(self, **changes: Any) -> "Graph":
         """A copy with some fields changed."""

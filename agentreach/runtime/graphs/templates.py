@@ -33,6 +33,8 @@ _INSTRUCTIONS = (
 
 @dataclass(frozen=True, eq=False)
 class Templates(Team):
+    """Matches each request to one of `graphs`, or else hands it to `fallback`."""
+
     name: str
     graphs: Sequence[Graph]
     fallback: Agent

@@ -1,4 +1,4 @@
-"""What the checks and operations on workflows return."""
+"""What checks and operations return: lines of text that are also rows."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from agentreach.protocol.errors import BadInput, ErrorCode
+from agentreach.protocol.errors import ErrorCode
 from agentreach.protocol.stops import TaskFailed
+from agentreach.runtime.options import about
 from agentreach.runtime.run import Run
 from agentreach.runtime.workflows.contracts import Catalogue, Contract, catalogue_of
 from agentreach.runtime.workflows.place import HANDOFF
@@ -88,7 +89,5 @@ def _has_any(workflow: "Workflow") -> bool:
 
 @lru_cache(maxsize=256)
 def _terms(workflow: "Workflow", catalogue: Catalogue | None) -> Terms:
-    try:
+    with about(f"the workflow {workflow.name}"):
         return Terms(workflow.shape, catalogue)
-    except BadInput as error:
-        raise BadInput(f"the workflow {workflow.name}: {error}") from None

@@ -42,6 +42,11 @@ def _last_end(steps: Iterable[Mapping[str, Any]]) -> float:
     return max((s.get("time", 0) + s.get("latency_ms", 0) / 1000 for s in steps), default=0.0)
 
 
+def watched(run: Run, seconds: float | None, work: Awaitable[Value]) -> Awaitable[Value]:
+    """`work`, raising `Silent` once it has given no sign of life for `seconds`."""
+    return Pulse(run, seconds).watch(work) if seconds else work
+
+
 class Pulse:
     def __init__(self, run: Run, seconds: float) -> None:
         self._run = run
@@ -56,9 +61,8 @@ class Pulse:
             self._run.journal.offer(f"{_BEAT}{now}", self._vouched_until)
 
     async def watch(self, work: Awaitable[Value]) -> Value:
-        """Raises `Silent`. A thread cannot be stopped, so a plain function may still go on."""
+        """A thread cannot be stopped, so a plain function may still go on."""
         loop, token = asyncio.get_running_loop(), _pulse.set(self)
-
         timer: asyncio.TimerHandle
 
         def look() -> None:

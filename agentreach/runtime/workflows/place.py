@@ -55,6 +55,11 @@ class Place:
     def thread(self, state: str) -> str:
         return f"{state}/{self.attempts.get(state, 0) + 1}"
 
+    def is_of_attempt(self, step: str, state: str) -> bool:
+        """Whether a step belongs to the attempt that is under way."""
+        thread = self.thread(state)
+        return step.startswith((f"{thread}#", f"{thread}/"))
+
     def end_attempt(self, state: str) -> None:
         self.attempts = {**self.attempts, state: self.attempts.get(state, 0) + 1}
 

@@ -9,7 +9,7 @@ from agentreach.protocol.messages import ToolCall
 from agentreach.protocol.stops import TaskFailed, Waiting
 from agentreach.runtime.run import Run, step_id
 from agentreach.runtime.workflows.handoffs import BreachAfterWrite, terms_of
-from agentreach.runtime.workflows.heartbeats import Pulse, Silent, silence
+from agentreach.runtime.workflows.heartbeats import Silent, silence, watched
 from agentreach.runtime.workflows.inner_calls import WentAnotherWay, refusing_guarded_tools
 from agentreach.runtime.workflows.place import (
     DONE,
@@ -94,8 +94,8 @@ class Progress:
             raise Waiting(*needs)
 
     def _is_current(self, step: str) -> bool:
-        thread = self._place.thread(self._run.state)
-        return step.startswith((f"{thread}#", f"{thread}/", f"/{self._place.visit}/"))
+        is_a_hook = step.startswith(f"/{self._place.visit}/")
+        return is_a_hook or self._place.is_of_attempt(step, self._run.state)
 
     async def _fire_hooks(self, state: State) -> bool:
         """After the move is saved, and at most once each. False if one has failed."""
@@ -172,14 +172,10 @@ class Progress:
             attempt.breach = cause["reason"]
         if wait := self._wait_before(state):
             await asyncio.sleep(wait)
-        seconds, known, started = (
-            self._workflow.heartbeat_of(state.name),
-            len(run.steps),
-            time.time(),
-        )
+        known, started = len(run.steps), time.time()
         work = self._terms.output_of(state, worker, attempt)
         try:
-            output = await (Pulse(run, seconds).watch(work) if seconds else work)
+            output = await watched(run, self._workflow.heartbeat_of(state.name), work)
         except (Silent, TaskFailed):
             self._close_work(attempt, known, started)
             raise

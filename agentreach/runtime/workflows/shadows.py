@@ -14,7 +14,7 @@ from agentreach.runtime.limits import NO_LIMITS
 from agentreach.runtime.run import Run
 from agentreach.runtime.shadow import follow
 from agentreach.runtime.workflows.handoffs import terms_of
-from agentreach.runtime.workflows.heartbeats import Pulse
+from agentreach.runtime.workflows.heartbeats import watched
 from agentreach.runtime.workflows.place import REVIEW, Place
 from agentreach.runtime.workflows.states import State
 from agentreach.runtime.workflows.workers import AgentWorker, Attempt
@@ -84,8 +84,7 @@ class StateShadow:
         assert self.state.candidate is not None
         attempt = Attempt(run, visit["thread"], visit["given"], visit["handoff"])
         work = terms_of(self.workflow, run).output_of(self.state, self.state.candidate, attempt)
-        seconds = self.workflow.heartbeat_of(self.state.name)
-        return await (Pulse(run, seconds).watch(work) if seconds else work)
+        return await watched(run, self.workflow.heartbeat_of(self.state.name), work)
 
     def _copy_other_states(self, live: Run, run: Run) -> None:
         said = [message for some in live.journal.starting("said:").values() for message in some]

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from agentreach.protocol.errors import BadInput
-from agentreach.runtime.options import require
+from agentreach.runtime.options import about, require
 from agentreach.runtime.shadow import Shadow
 from agentreach.runtime.workflows.machine import Conditions, Way, named_conditions
 from agentreach.runtime.workflows.place import REVIEW, STOPS
@@ -19,6 +19,8 @@ MAX_NAME_LENGTH = 100
 
 @dataclass(frozen=True, eq=False)
 class State:
+    """One state of a workflow: its agent, its contracts and its ways out."""
+
     name: str
     agent: Any = None
     """An `Agent`, a tool, a function of the data, or anything with `execute(state_data)`."""
@@ -28,6 +30,7 @@ class State:
     takes: str | None = None
     """The contract of its input, such as `analysis.v1`."""
     gives: str | None = None
+    """The contract of its output."""
     retries: int = 0
     retry_wait: float = 0.0
     """Seconds before the first retry. Each later one waits twice as long."""
@@ -50,10 +53,8 @@ class State:
             raise BadInput(f"a state's name is 1 to {MAX_NAME_LENGTH} characters, not {name!r}")
         require("a number", f"the state {name}", retry_wait=self.retry_wait)
         require("text", f"the state {name}", on_failure=self.on_failure)
-        try:
+        with about(f"the state {name}"):
             self._check()
-        except BadInput as error:
-            raise BadInput(f"the state {name}: {error}") from None
 
     def _check(self) -> None:
         if "/" in self.name:

@@ -10,6 +10,7 @@ from agentreach.protocol.errors import BadInput
 from agentreach.protocol.stops import Fenced, TaskFailed
 from agentreach.protocol.users import User
 from agentreach.runtime.engine import Engine
+from agentreach.runtime.options import require_user
 from agentreach.runtime.run import PLACE, Run
 from agentreach.runtime.task import Task
 from agentreach.runtime.workflows.contracts import catalogue_of
@@ -56,8 +57,7 @@ def save_move(
 def move(
     engine: Engine, task_id: str, state: str, by: User, reason: str, data: Mapping[str, Any]
 ) -> Task:
-    if not isinstance(by, User):
-        raise BadInput(f"`by` must be an ar.User, not {type(by).__name__}")
+    require_user("by", by)
     if not (isinstance(reason, str) and reason.strip()):
         raise BadInput("a move needs a reason, for the audit record")
     if not isinstance(data, Mapping) or HANDOFF in data:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
-from agentreach.protocol.errors import BadInput
 from agentreach.protocol.stops import Fenced
 from agentreach.protocol.users import User
 from agentreach.runtime.engine import Engine, outline_note
+from agentreach.runtime.options import require_user
 from agentreach.runtime.run import PLACE, Run
 from agentreach.runtime.workflows.contracts import catalogue_of
 from agentreach.runtime.workflows.findings import Rows
@@ -177,8 +177,7 @@ class Migration(Rows):
 def migrate(
     engine: Engine, new: Workflow, by: User, dry_run: bool, reference: str | None
 ) -> Migration:
-    if not isinstance(by, User):
-        raise BadInput(f"`by` must be an ar.User, not {type(by).__name__}")
+    require_user("by", by)
     Terms(new.shape, catalogue_of(engine.parts.folder))
     tasks = []
     for record in _unfinished(engine, new):
@@ -211,10 +210,11 @@ def _plan(engine: Engine, run: Run, new: Workflow) -> Migrated:
 
 
 def _is_halfway(run: Run) -> bool:
-    thread = Place.of(run.record).thread(run.state)
-    begun = [*intents_of(run.journal), *requests_of(run.journal)]
-    steps = [*run.journal.starting("step:"), *(work.step for work in begun)]  # type: ignore[attr-defined]
-    return any(step.startswith((f"{thread}#", f"{thread}/")) for step in steps)
+    place = Place.of(run.record)
+    written = [intent.step for intent in intents_of(run.journal)]
+    asked = [request.step for request in requests_of(run.journal)]
+    steps = [*run.journal.starting("step:"), *written, *asked]
+    return any(place.is_of_attempt(step, run.state) for step in steps)
 
 
 def _carry_over(run: Run, new: Workflow, task: Migrated, by: User, reference: str | None) -> None:

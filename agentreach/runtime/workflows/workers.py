@@ -23,6 +23,7 @@ from agentreach.runtime.actions import act
 from agentreach.runtime.agent import Agent
 from agentreach.runtime.limits import NO_LIMITS, Meter
 from agentreach.runtime.loop import Conversation
+from agentreach.runtime.questions import unfenced
 from agentreach.runtime.run import Run, step_id
 from agentreach.runtime.versions import code_version
 from agentreach.runtime.workflows.contracts import Contract
@@ -49,7 +50,6 @@ REFUSALS = (
 # Its own `retries` say whether a state runs again, and its heartbeat how long it may take.
 _A_STATE = declaration.Contract("write", None, None, math.inf, retry=False, concurrency=2**30)
 _A_HOOK = replace(_A_STATE, timeout=30.0)
-_FENCED = re.compile(r"\s*```(?:json)?(.*)```\s*", re.DOTALL | re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -102,9 +102,8 @@ class AgentWorker:
             answer = await Conversation(agent, run, attempt.thread).hold([request])
         finally:
             run.meter = Meter(NO_LIMITS)
-        fenced = _FENCED.fullmatch(answer)
         try:
-            return run.vault.restore(json_object(fenced[1] if fenced else answer))
+            return run.vault.restore(json_object(unfenced(answer)))
         except ValueError as error:
             if attempt.gives or agent.output_schema:
                 reason = f"the answer of {agent.name} is {error}"

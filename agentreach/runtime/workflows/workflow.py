@@ -14,7 +14,7 @@ from agentreach.runtime.assignment import check_name
 from agentreach.runtime.decisions import describe_models
 from agentreach.runtime.engine import Engine, Staged, deadline_of
 from agentreach.runtime.limits import NO_LIMITS
-from agentreach.runtime.options import require
+from agentreach.runtime.options import about, require
 from agentreach.runtime.run import PLACE, Parts, Run
 from agentreach.runtime.versions import code_version
 from agentreach.runtime.workflows.handoffs import terms_of
@@ -38,7 +38,10 @@ from agentreach.tools.declaration import Tool
 
 @dataclass(frozen=True, eq=False)
 class Workflow(Staged, Outlined):
-    """Give it to `run`, `replay` or `shadow=` in place of an agent. It holds no task's state."""
+    """A state machine whose states hold agents.
+
+    Give it to `run`, `replay` or `shadow=` in place of an agent. It holds no task's state.
+    """
 
     name: str
     states: Sequence[Any] = field(repr=False)
@@ -59,14 +62,12 @@ class Workflow(Staged, Outlined):
     def __post_init__(self) -> None:
         check_name("a workflow's name", self.name)
         require("a list", f"the workflow {self.name}", previous=self.previous)
-        try:
+        with about(f"the workflow {self.name}"):
             if not isinstance(self.states, list | tuple):
                 raise BadInput("its states are given as a list")
             states = [s if isinstance(s, State) else State(name_of(s), s) for s in self.states]
             object.__setattr__(self, "states", tuple(states))
             self._check()
-        except BadInput as error:
-            raise BadInput(f"the workflow {self.name}: {error}") from None
 
     def _check(self) -> None:
         names = [state.name for state in self.states]
