@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -26,6 +27,15 @@ def program(name: str) -> str:
     raise NotInstalled(f"needs the program {name}; .ci/servers.sh installs it")
 
 
+def free_port() -> int:
+    """Below those that the system hands out, one of which could go to another while it is idle."""
+    while True:
+        with suppress(OSError):
+            port = 20_000 + secrets.randbelow(12_000)
+            socket.create_server(("127.0.0.1", port)).close()
+            return port
+
+
 class Server:
     """Keeps its port and files across `kill` and `start`."""
 
@@ -33,8 +43,7 @@ class Server:
 
     def __enter__(self) -> Self:
         self.folder = Path(tempfile.mkdtemp(prefix="agentreach-server-"))
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         try:
             self.prepare()
             self.start()
@@ -97,7 +106,9 @@ class Postgres(Server):
         )
 
     def command(self) -> list[Any]:
-        return [program("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", ""]
+        place = ["-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", ""]
+        # Stores keep their connections until they are collected as garbage.
+        return [program("postgres"), *place, "--max-connections=400"]
 
     def url(self, database: str = "postgres") -> str:
         return f"postgresql://agent:{PASSWORD}@127.0.0.1:{self.port}/{database}"

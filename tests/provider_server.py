@@ -79,6 +79,11 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(data)
         self.close_connection = answer.drop
 
+    def do_GET(self):
+        """Where a client lands that follows a redirect."""
+        self.send_response(204)
+        self.end_headers()
+
     def log_message(self, *arguments):
         pass
 

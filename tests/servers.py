@@ -66,7 +66,7 @@ class Relay:
         self._target = port
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
-        self._open = []
+        self._open, self._cutting = [], threading.Lock()
         self.is_cut = False
         self.loses_reply = lambda request: False
         self.lost = 0
@@ -76,8 +76,9 @@ class Relay:
         return url.replace(f":{self._target}", f":{self.port}")
 
     def cut(self):
-        self.is_cut = True
-        _hang_up(*self._open)
+        with self._cutting:
+            self.is_cut = True
+            _hang_up(*self._open)
 
     def __enter__(self):
         return self
@@ -89,14 +90,17 @@ class Relay:
     def _accept(self):
         with suppress(OSError):
             while client := self._listener.accept()[0]:
-                if self.is_cut:
-                    client.close()
-                    continue
-                server = socket.create_connection(("127.0.0.1", self._target))
-                self._open += [client, server]
-                doomed = threading.Event()
-                for ends in ((client, server, doomed, True), (server, client, doomed, False)):
-                    threading.Thread(target=self._pass, args=ends, daemon=True).start()
+                with self._cutting:
+                    if self.is_cut:
+                        client.close()
+                    else:
+                        self._join(client, socket.create_connection(("127.0.0.1", self._target)))
+
+    def _join(self, client, server):
+        self._open += [client, server]
+        doomed = threading.Event()
+        for ends in ((client, server, doomed, True), (server, client, doomed, False)):
+            threading.Thread(target=self._pass, args=ends, daemon=True).start()
 
     def _pass(self, source, sink, doomed, is_request):
         with suppress(OSError):

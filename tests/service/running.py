@@ -43,17 +43,20 @@ def headers(token=OWNER, user="ann", roles=None, key=None):
 class Served:
     def __init__(self, ws, *arguments, env=None, program=None):
         self.ws, self._log = ws, ws.path / f"serve-{secrets.token_hex(4)}.log"
-        own = {k: v for k, v in os.environ.items() if not k.startswith("AGENTREACH_")}
         quick = ["--port", "0", "--notice-seconds", "0", "--sweep-seconds", "0.2", "--rate", "5000"]
         command = ["-m", "agentreach", "serve", *quick, *map(str, arguments)]
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
                 [sys.executable, *(["-c", program] if program else command)],
                 cwd=ws.path,
-                env=own | ({"AGENTREACH_TOKEN": OWNER} if env is None else env),
+                env=os.environ | ({"AGENTREACH_TOKEN": OWNER} if env is None else env),
                 stderr=log,
             )
-        self.url = eventually(self._address)
+        try:
+            self.url = eventually(self._address)
+        except BaseException:
+            self.process.kill()
+            raise
         self.http = httpx2.Client(base_url=self.url, timeout=120, trust_env=False)
 
     def _address(self):

@@ -125,7 +125,7 @@ def test_every_query_of_a_dashboard_gives_the_series_that_its_legend_names(prome
             return [row["metric"] for row in rows if row["value"][1] != "NaN"]
 
         named = set(re.findall(r"{{(\w+)}}", target["legendFormat"]))
-        assert all(named <= labels.keys() for labels in eventually(numbers, 30)), query
+        assert all(named <= labels.keys() for labels in eventually(numbers)), query
 
 
 def test_two_copies_do_not_double_what_a_dashboard_shows(prometheus):
@@ -133,7 +133,7 @@ def test_two_copies_do_not_double_what_a_dashboard_shows(prometheus):
     query = filled(panels["Open tasks"]["targets"][0]["expr"])
     store = prometheus.copies[0].ws.engine.store
     open_tasks = len(store.find("running") + store.find("waiting"))
-    eventually(lambda: sum(prometheus.values(query)) == open_tasks, 30)
+    eventually(lambda: sum(prometheus.values(query)) == open_tasks)
 
 
 def test_the_alerts_use_real_metrics_and_a_real_denial_fires_one(prometheus):

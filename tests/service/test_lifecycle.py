@@ -15,7 +15,7 @@ from agentreach.service.options import Options
 from agentreach.service.refusals import Refused
 from agentreach.service.runner import Runner
 from agentreach.workers.readiness import MOST_RECOVERIES, count_recovery
-from tests.agents import agent_of, with_settings
+from tests.agents import agent_of, column, with_settings
 from tests.servers import Relay, eventually
 from tests.service.running import OWNER, SETTINGS, Served, effects, headers, new_workspace, reached
 
@@ -33,8 +33,10 @@ def test_sweeps_enforce_deadlines_expire_state_and_notice_decisions_made_elsewhe
     with (ws.path / "agentreach.yaml").open("a") as file:
         file.write("state: {keep_finished_hours: 0.0005}\n")
     with Served(ws, "desk:clerk") as served:
-        ignored = served.submit("offer=ignored").json()["id"]
-        assert "ERR_APPROVAL_EXPIRED" in eventually(lambda: served.task(ignored)["output"])
+        served.submit("offer=ignored", wait=0)
+        # From the trace, since a finished task's state is gone within seconds.
+        (output,) = eventually(lambda: column(ws, "SELECT output FROM tasks WHERE status = 'done'"))
+        assert "ERR_APPROVAL_EXPIRED" in output
         task = served.submit("pay=big", key="k").json()
         ws.approvals.approve(task["waiting_for"][0]["id"], by=ar.User("lead"))
         eventually(lambda: served.get(f"/v1/tasks/{task['id']}").status_code == 404)
@@ -201,7 +203,7 @@ def test_blue_and_green_swap_under_load_with_no_failed_request_or_task(ws):
             assert task["status"] == "done"
             answered[copy] += 1
 
-    options = ("desk:clerk", "--notice-seconds", 3)
+    options = ("desk:clerk", "--notice-seconds", 5)
     with Served(ws, *options) as blue, ThreadPoolExecutor(12) as pool:
         in_front = [blue]
         clients = [pool.submit(client) for _ in range(12)]

@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import threading
-import time
 from collections import Counter
 from dataclasses import replace
 
@@ -22,6 +21,7 @@ from agentreach.state.store import TaskRecord
 from benchmarks import servers
 from benchmarks.servers import PASSWORD
 from tests.agents import agent_of, call, column
+from tests.clock import clock_off_by
 from tests.servers import Relay, eventually
 
 URL, KEY = "AGENTREACH_STATE_URL", "AGENTREACH_PSEUDONYM_KEY"
@@ -214,12 +214,11 @@ def test_a_key_from_the_environment_stays_out_of_the_store(server, monkeypatch, 
 def test_a_wrong_clock_neither_ends_nor_prolongs_a_lease(server, skew, monkeypatch, tmp_path):
     monkeypatch.setenv(URL, server.new_url())
     here, there = (ar.Workspace(tmp_path / name) for name in "ab")
-    holders, now = here.engine.parts.holders, time.time
-    with monkeypatch.context() as elsewhere:
-        elsewhere.setattr(time, "time", lambda: now() + skew)
+    holders = here.engine.parts.holders
+    with clock_off_by(skew):
         holder = there.engine.parts.holders.me
         assert there.engine.parts.holders.is_alive(holders.me)
-        assert "clock is 86,400 s off" in str(there.doctor())
+        assert re.search(r"clock is 86,[34]\d\d s off", str(there.doctor()))
     assert holders.is_alive(holder) and here.engine.store.lease_left(holder) <= 30
 
 

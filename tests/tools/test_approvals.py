@@ -1,12 +1,13 @@
 import json
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 import agentreach as ar
 from tests.agents import agent_of, call, column, last_result, with_settings
+from tests.clock import clock_off_by
+from tests.provider_server import Answer, Provider
 
 LEAD = ar.User("lead")
 PHONE = "13812345678"
@@ -111,10 +112,10 @@ def test_only_an_approver_role_may_decide(ws):
 
 
 def test_an_expired_request_cannot_be_approved(ws):
-    refund, paid = refunding(approval_expires_after=0.3)
+    refund, paid = refunding(approval_expires_after=600)
     agent = agent_of([refund], REFUND)
-    task = ws.run(agent, "go")
-    time.sleep(0.35)
+    with clock_off_by(-601):
+        task = ws.run(agent, "go")
     assert ws.tasks.sweep()["due"] == [task.id]
     with pytest.raises(ar.BadInput, match="expired"):
         ws.approvals.approve(task.waiting_for[0]["id"], by=LEAD)
@@ -129,6 +130,20 @@ def test_permission_is_checked_again_on_resume(ws):
     ws.approvals.approve(ws.approvals.pending()[0].id, by=LEAD)
     result = last_result(ws.resume(agent, task.id, user=ar.User("u")))
     assert (result["error"]["name"], paid) == ("ERR_PERMISSION_DENIED", [])
+
+
+def test_a_webhook_that_redirects_has_not_had_the_request(ws):
+    refund, _ = refunding()
+    agent = agent_of([refund], REFUND)
+    with Provider() as server:
+        server.play(Answer({}, 302, {"location": "/moved"}), {})
+        ws = with_settings(ws, f"approvals: {{webhook: '{server.url}'}}")
+        task = ws.run(agent, "go")
+        assert column(ws, "select facts->>'to' from notes where topic = 'push_failed'") == [
+            "webhook"
+        ]
+        ws.resume(agent, task.id)
+    assert [request.body["task_id"] for request in server.requests] == [task.id] * 2
 
 
 def test_approvers_see_real_values_and_webhooks_pseudonyms(ws):

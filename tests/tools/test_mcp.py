@@ -16,6 +16,7 @@ from agentreach.tools.mcp import mcp_tools
 from agentreach.tools.mcp_connection import _is_refusal
 from agentreach.tools.parameters import InvalidArguments
 from agentreach.tools.schemas import SchemaParameters
+from benchmarks.servers import free_port
 from tests.provider_server import Provider
 
 COMMAND = [sys.executable, Path(__file__).with_name("mcp_shop.py")]
@@ -36,8 +37,7 @@ def effects(log):
 
 @contextmanager
 def http_shop(log):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     process = subprocess.Popen([*COMMAND, str(port)], env=os.environ | {"SHOP_LOG": str(log)})
     try:
         while process.poll() is None:
@@ -192,6 +192,8 @@ def test_mistakes_are_named(url):
         mcp_tools("no-such-program --token s3cret")
     with pytest.raises(ar.BadInput, match="cannot reach"):
         mcp_tools([sys.executable, "-c", "print('hello')"])
+    with pytest.raises(ar.BadInput, match="No closing quotation"):
+        mcp_tools("python 'shop.py")
     with pytest.raises(ar.BadInput, match="no answer in time"):
         mcp_tools([sys.executable, "-c", "import sys; sys.stdin.read()"], connect_timeout=0.2)
     with pytest.raises(ar.BadInput, match="cannot reach") as raised:

@@ -60,10 +60,8 @@ def world(tmp_path, monkeypatch):
 def fleet(temporal, postgres, world, tmp_path, monkeypatch):
     monkeypatch.setenv("TEMPORAL_ADDRESS", temporal.address)
     monkeypatch.setenv("AGENTREACH_STATE_URL", postgres.new_url())
-    monkeypatch.setattr(sys, "path", list(sys.path))
     with Fleet(tmp_path, FILES) as fleet:
         yield fleet
-    sys.modules.pop("shop", None)
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ import pydantic
 import pytest
 
 import agentreach as ar
+from agentreach.runtime.capture import guard
 from tests.provider_server import (
     Answer,
     Provider,
@@ -372,7 +373,9 @@ def test_personal_data_reaches_the_model_but_no_file(tmp_path, server):
     assert not [value for value in (PHONE, mail, street) if value in written]
 
 
-def test_a_broken_workspace_does_not_break_the_program(tmp_path, server, caplog):
+def test_a_broken_workspace_does_not_break_the_program(tmp_path, server, caplog, monkeypatch):
+    # A process logs only the first failure of each kind.
+    monkeypatch.setattr(guard, "_reported", set())
     ws = ar.Workspace(tmp_path)
     client = ws.wrap(openai.OpenAI(base_url=server.url, api_key="k"))
     shutil.rmtree(tmp_path / "traces")

@@ -2,7 +2,6 @@ import asyncio
 import itertools
 import json
 import threading
-import time
 from typing import Literal
 
 import pytest
@@ -11,6 +10,7 @@ import agentreach as ar
 from agentreach import Graph, Node, Slot
 from agentreach.testing import ScriptedModel, failure
 from tests.agents import DOLLAR_A_THOUSAND, column, priced, with_settings
+from tests.clock import clock_off_by
 
 PHONE = "13812345678"
 
@@ -144,6 +144,8 @@ def test_independent_nodes_and_items_share_one_limit(ws, options, most):
     async def slow(n):
         running.add(n)
         peaks.append(len(running))
+        while max(peaks) < most:
+            await asyncio.sleep(0.001)
         await asyncio.sleep(0.02 if n % 2 else 0.005)
         running.remove(n)
         return n
@@ -236,6 +238,7 @@ def test_a_models_bad_json_is_sent_back_once_and_then_fails(ws):
         return ws.run(Graph("g", [node], model=ScriptedModel(*moves)), "go")
 
     assert run(failure("broken_json"), '```json\n{"n": 1}\n```').output == {"m": {"n": 1}}
+    assert run(' ```JSON\n{"n": 1}```').output == {"m": {"n": 1}}
     assert run('{"n": NaN}').error_code == "ERR_PROTOCOL_VIOLATION"
 
 
@@ -423,13 +426,11 @@ def test_an_event_that_comes_while_the_task_runs_is_not_lost(ws):
 
 
 def test_a_wait_that_runs_out_takes_the_error_branch(ws):
-    nodes = [Node.event("paid", timeout=0.3), give("remind", "{paid.code}", on_error="paid")]
+    nodes = [Node.event("paid", timeout=600), give("remind", "{paid.code}", on_error="paid")]
     graph = Graph("g", [*nodes, Node.event("end", after="remind")], output="{remind}")
-    task = ws.run(graph, "go")
-    time.sleep(0.3)
-    assert [record.id for record in ws.engine.store.find("waiting", due_by=time.time())] == [
-        task.id
-    ]
+    with clock_off_by(-601):
+        task = ws.run(graph, "go")
+    assert ws.tasks.sweep()["due"] == [task.id]
     ws.resume(graph, task.id)
     with pytest.raises(ar.BadInput, match="came too late"):
         ws.deliver(task.id, "paid")

@@ -10,6 +10,7 @@ import agentreach as ar
 from agentreach.process import faults
 from agentreach.runtime.workflows.steering import enforce_deadlines
 from tests.agents import column
+from tests.clock import clock_off_by
 from tests.runtime.workflows.flows import LEAD, REVIEW, giving, notes
 
 
@@ -52,19 +53,18 @@ def test_sweep_sends_a_dead_workers_task_to_review_and_its_hook_fires_at_the_res
     paged = []
     states = [
         ar.State("FIRST", giving(first=1)),
-        ar.State("A", die, heartbeat=0.3, side_effect_free=True),
+        ar.State("A", die, heartbeat=600, side_effect_free=True),
         ar.State(REVIEW, on_enter=lambda data: paged.append(data["first"])),
     ]
     flow = ar.Workflow("w", states)
-    with pytest.raises(Killed):
+    with pytest.raises(Killed), clock_off_by(-601):
         ws.run(flow, "go", task_id="t")
-    time.sleep(0.3)
     swept = cli(ws.path, "tasks", "sweep", "--json").json
     assert (swept["sent_to_review"], swept["due"]) == (["t"], ["t"])
     task = ws.resume(flow, "t")
     assert (task.state, task.error_code, paged) == (REVIEW, "ERR_TIME_LIMIT", [1])
     assert ws.tasks.sweep() == {"expired": 0, "sent_to_review": [], "due": []}
-    assert notes(ws, "deadline_passed") == [{"state": "A", "seconds": 0.3}]
+    assert notes(ws, "deadline_passed") == [{"state": "A", "seconds": 600}]
 
 
 def test_a_worker_gives_up_on_its_own_silent_state(ws):

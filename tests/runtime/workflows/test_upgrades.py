@@ -1,5 +1,3 @@
-import sys
-
 import pytest
 
 import agentreach as ar
@@ -111,8 +109,7 @@ flow = ar.Workflow(
 """
 
 
-def test_a_worker_loads_a_new_definition_without_a_restart(ws, cli, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def test_a_worker_loads_a_new_definition_without_a_restart(ws, cli):
     file = ws.path / "hot_flow.py"
 
     def finished_by(task_id):
