@@ -15,13 +15,14 @@ from pathlib import Path
 from typing import Any
 
 import agentreach as ar
+from agentreach.state.spool import Spool
 from agentreach.tracing import access
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "shared" / "peers"))
 spans: Any = importlib.import_module("spans")
 common, requests = spans.common, spans.requests
 
-STORED_SPANS = "SELECT coalesce(sum(1 + model_calls + tool_calls), 0) FROM tasks"
+STORED_SPANS = "SELECT coalesce(sum(1 + model_calls + tool_calls), 0) AS n FROM tasks"
 # A span's name is not stored. In this workload it follows from the length of the history.
 TOKENS_BY_NAME = f"""
     SELECT 'llm:' || {[*spans.TOOLS, "answer"]}[(context_messages + 1) // 2] AS name,
@@ -29,8 +30,10 @@ TOKENS_BY_NAME = f"""
     FROM decisions WHERE batch = 'otlp' GROUP BY name"""
 
 
-def stored_spans(ws: ar.Workspace) -> int:
-    """Read-only, so that this process does none of the server's work."""
+def stored_spans(ws: ar.Workspace, spool: Spool) -> int:
+    """A reader loads what waits in the inbox, so this one leaves it to the busy server."""
+    if not spool.backlog()[0]:
+        return int(ws.traces.rows(STORED_SPANS)[0]["n"])
     if not ws.traces.path.exists():
         return 0
     with closing(access.open_to_read(ws.traces.path)) as db:
@@ -41,10 +44,10 @@ def ingest(ws: ar.Workspace, url: str, token: str, pid: int, traces: int) -> dic
     bodies, count = spans.otlp_bodies(traces), traces * spans.SPANS_PER_TRACE
     headers = {"authorization": f"Bearer {token}", "content-type": "application/x-protobuf"}
     cpu, deadline = spans.session_cpu(pid), time.monotonic() + 600
-    with requests.Session() as http, common.timed() as spent:
+    with requests.Session() as http, closing(Spool(ws.private)) as spool, common.timed() as spent:
         for body in bodies:
             http.post(f"{url}/v1/traces", body, headers=headers, timeout=300).raise_for_status()
-        while (stored := stored_spans(ws)) < count:
+        while (stored := stored_spans(ws, spool)) < count:
             common.check(time.monotonic() < deadline, f"{stored} of {count} spans stored")
             time.sleep(0.1)
     return {

@@ -1,7 +1,6 @@
 """Inspect AI's logs: a `.eval` archive, or one JSON document."""
 
 import json
-import sys
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -18,18 +17,11 @@ from agentreach.formats.runs import (
     read_usage,
     seconds,
 )
+from agentreach.formats.zstandard import ZstdError, zipfile
 from agentreach.protocol.canonical import MAX_DEPTH
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.messages import Message, Reply, ToolCall
 from agentreach.tracing.observed import ModelCall, ToolRun
-
-# Newer logs are compressed with Zstandard, which `zipfile` reads from Python 3.14.
-if sys.version_info >= (3, 14):
-    import zipfile
-
-    from compression.zstd import ZstdError
-else:
-    from backports.zstd import ZstdError, zipfile
 
 _ATTACHMENT = "attachment://"
 _NESTED = ("tool", "handoff", "subtask")

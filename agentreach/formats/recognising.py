@@ -8,7 +8,9 @@ from agentreach.formats import conversations, inspect_logs, tables, tau
 from agentreach.formats.records import Record, reading
 from agentreach.formats.runs import Run
 from agentreach.formats.spans import otel, platforms
+from agentreach.formats.spans.exported import read_exported
 from agentreach.formats.spans.span import Span
+from agentreach.formats.spans.tasks import read_trace
 from agentreach.protocol.errors import BadInput
 
 KNOWN = (
@@ -41,6 +43,15 @@ def read_record(record: Record) -> Iterator[Run | Span]:
         for found in _read(value):
             found.place = f"{place}, {found.place}" if found.place else place
             yield found
+
+
+def read_spans(spans: list[Span]) -> Run | None:
+    """The run that all the spans of one trace tell, if they hold a model call or a tool."""
+    with reading(place := f"{spans[0].place}, trace {spans[0].trace_id}"):
+        run = read_exported(spans) or read_trace(spans)
+    if run:
+        run.place = place
+    return run
 
 
 def _read(value: Any) -> Iterator[Run | Span]:

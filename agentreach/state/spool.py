@@ -21,7 +21,10 @@ from agentreach.state.store import require_version
 SPOOL_VERSION = 1
 QUIET_SECONDS = 0.25
 """A root span ends last, but a sender's parallel requests can overtake each other."""
-SPANS_KEPT = 3600.0
+SPANS_KEPT = 600.0
+"""After a trace's import. The OpenTelemetry Collector retries a request for half as long."""
+ROOTLESS_SPANS_KEPT = 3600.0
+"""A trace without its root is still under way."""
 IDS_KEPT = 86400.0
 LONGEST_WAIT = 90.0
 """How long an erasure waits for traces to become ready."""
@@ -29,18 +32,17 @@ IMPORT_SECONDS = 20.0
 """And then for their import."""
 
 _SCHEMA = f"""
-PRAGMA page_size = 16384;
 PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA journal_mode = WAL;
 BEGIN;
 CREATE TABLE traces (
     id INTEGER PRIMARY KEY, batch TEXT, trace_id TEXT, span_ids TEXT, has_root INTEGER,
     bytes INTEGER, ready_at REAL, importer INTEGER, tries INTEGER DEFAULT 0,
-    imported_to INTEGER DEFAULT 0, imported_at REAL, UNIQUE (batch, trace_id)
+    imported_at REAL, UNIQUE (batch, trace_id)
 );
 CREATE INDEX waiting ON traces (ready_at, bytes) WHERE ready_at IS NOT NULL;
 CREATE INDEX claimed ON traces (importer) WHERE importer IS NOT NULL;
-CREATE INDEX imported ON traces (bytes > 0, imported_at, bytes) WHERE ready_at IS NULL;
+CREATE INDEX imported ON traces (bytes > 0, imported_at, bytes, has_root) WHERE ready_at IS NULL;
 CREATE TABLE pieces (id INTEGER PRIMARY KEY AUTOINCREMENT, trace INTEGER, body BLOB);
 CREATE INDEX pieces_of ON pieces (trace);
 CREATE TABLE totals AS SELECT 0 AS unreadable;
@@ -56,7 +58,10 @@ class Piece:
     trace_id: str
     span_ids: set[str] = field(default_factory=set)
     has_root: bool = False
-    parts: list[bytes] = field(default_factory=list)
+    body: bytes = b""
+    """Compressed."""
+    size: int = 0
+    """Before compression, as all sizes here are."""
 
 
 @dataclass(frozen=True)
@@ -67,9 +72,8 @@ class Claimed:
     spans: int
     tries: int
     """How often it has been claimed, this time included."""
-    imported_to: int
-    """The last of its pieces that has been imported."""
-    pieces: dict[int, bytes]
+    size: int
+    bodies: list[bytes]
 
 
 class Spool:
@@ -83,10 +87,11 @@ class Spool:
                 self.path.touch(mode=0o600)
             db = sqlite3.connect(self.path, 20, isolation_level=None, check_same_thread=False)
             (version,) = db.execute("PRAGMA user_version").fetchone()
-            require_version(self.path, version)
+            require_version(self.path, version, SPOOL_VERSION)
             db.executescript(
                 ("" if version else _SCHEMA) + "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
                 "PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 0;"
+                "PRAGMA wal_autocheckpoint = 64;"
             )
         return db
 
@@ -115,6 +120,20 @@ class Spool:
             traces, size = db.execute(sql).fetchone()
         return traces, int(size)
 
+    def is_ready(self) -> bool:
+        """Whether any trace is being imported, or could be."""
+        return self._has("ready_at <= ?", time.time())
+
+    def has_more_soon(self) -> bool:
+        return self._has("ready_at <= ? AND importer IS NULL", time.time() + QUIET_SECONDS)
+
+    def _has(self, condition: str, time: float) -> bool:
+        if not self.path.exists():
+            return False
+        with self._using(to_write=False) as db:
+            sql = f"SELECT 1 FROM traces WHERE {condition} LIMIT 1"
+            return bool(db.execute(sql, [time]).fetchall())
+
     def unreadable(self) -> int:
         if not self.path.exists():
             return 0
@@ -131,33 +150,31 @@ class Spool:
             db.execute("UPDATE traces SET importer = NULL WHERE importer = ?", [importer])
 
     def claim(self, importer: int, most_bytes: int) -> list[Claimed]:
-        """The oldest traces that are ready: at least one, if there is any."""
+        """The oldest traces that are ready and unclaimed: at least one, if there is any."""
+        ready = """SELECT id, batch, trace_id, json_array_length(span_ids), tries + 1, bytes
+            FROM traces WHERE ready_at <= ? AND importer IS NULL ORDER BY ready_at"""
+        pieces = "SELECT body FROM pieces WHERE trace = ? ORDER BY id"
+        claimed = []
         with self._using() as db:
-            db.execute(
-                """UPDATE traces SET importer = ?, tries = tries + 1 WHERE id IN (
-                    SELECT id FROM (
-                        SELECT id, sum(bytes) OVER (ORDER BY ready_at, id) - bytes AS before
-                        FROM traces WHERE ready_at <= ? AND importer IS NULL
-                        ORDER BY ready_at LIMIT 5000
-                    ) WHERE before < ?
-                )""",
-                [importer, time.time(), most_bytes],
+            for id, batch, trace_id, spans, tries, size in db.execute(ready, [time.time()]):
+                bodies = [body for (body,) in db.execute(pieces, [id])]
+                claimed.append(Claimed(id, batch, trace_id, spans, tries, size, bodies))
+                if (most_bytes := most_bytes - size) <= 0:
+                    break
+            db.executemany(
+                "UPDATE traces SET importer = ?, tries = ? WHERE id = ?",
+                [(importer, trace.tries, trace.id) for trace in claimed],
             )
-        with self._using(to_write=False) as db:
-            sql = """SELECT id, batch, trace_id, json_array_length(span_ids), tries, imported_to
-                FROM traces WHERE importer = ?"""
-            rows = db.execute(sql, [importer]).fetchall()
-            pieces = "SELECT id, body FROM pieces WHERE trace = ? ORDER BY id"
-            return [Claimed(*row, dict(db.execute(pieces, row[:1]))) for row in rows]  # type: ignore[call-arg]
+        return claimed
 
     def finish(self, traces: list[Claimed], unreadable: int) -> None:
         """A trace that has grown in the meantime stays ready."""
         with self._using() as db:
             db.executemany(
-                """UPDATE traces SET importer = NULL, imported_to = ?2, imported_at = ?3,
-                    ready_at = iif(json_array_length(span_ids) > ?4, ready_at, NULL)
+                """UPDATE traces SET importer = NULL, imported_at = ?2,
+                    ready_at = iif(json_array_length(span_ids) > ?3, ready_at, NULL)
                 WHERE id = ?1""",
-                [(t.id, max(t.pieces), time.time(), t.spans) for t in traces],
+                [(t.id, time.time(), t.spans) for t in traces],
             )
             db.execute("UPDATE totals SET unreadable = unreadable + ?", [unreadable])
 
@@ -170,10 +187,11 @@ class Spool:
             db.execute(f"DELETE {imported} AND imported_at < ?", [False, now - IDS_KEPT])
             old = db.execute(
                 f"""SELECT id FROM (
-                    SELECT id, imported_at, sum(bytes) OVER (ORDER BY imported_at DESC, id) AS newer
+                    SELECT id, imported_at, has_root,
+                        sum(bytes) OVER (ORDER BY imported_at DESC, id) AS newer
                     {imported}
-                ) WHERE imported_at < ? OR newer > ?""",
-                [True, now - SPANS_KEPT, most_bytes],
+                ) WHERE imported_at < iif(has_root, ?, ?) OR newer > ?""",
+                [True, now - SPANS_KEPT, now - ROOTLESS_SPANS_KEPT, most_bytes],
             ).fetchall()
             _drop_spans(db, old)
         if old:
@@ -239,14 +257,14 @@ def _add(db: sqlite3.Connection, batch: str, piece: Piece, settle_seconds: float
     new = piece.span_ids - known
     if not new or (row and not size):
         return len(new)
-    body, has_root = b"".join(piece.parts), has_root or piece.has_root
+    has_root = has_root or piece.has_root
     ready_at = time.time() + (min(QUIET_SECONDS, settle_seconds) if has_root else settle_seconds)
     (trace,) = db.execute(
         """INSERT INTO traces (batch, trace_id, span_ids, has_root, bytes, ready_at)
         VALUES (?1, ?2, ?3, ?4, ?5, ?6)
         ON CONFLICT DO UPDATE SET span_ids = ?3, has_root = ?4, bytes = ?5, ready_at = ?6
         RETURNING id""",
-        [batch, piece.trace_id, json.dumps([*known, *new]), has_root, size + len(body), ready_at],
+        [batch, piece.trace_id, json.dumps([*known, *new]), has_root, size + piece.size, ready_at],
     ).fetchone()
-    db.execute("INSERT INTO pieces (trace, body) VALUES (?, ?)", [trace, body])
+    db.execute("INSERT INTO pieces (trace, body) VALUES (?, ?)", [trace, piece.body])
     return 0

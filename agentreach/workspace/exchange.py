@@ -31,7 +31,8 @@ class Exchange(WorkspaceBase):
         Excel file that says which tasks passed. `tools_from_messages` also counts the tool calls
         that have a result in a later message but no span. Importing twice adds nothing.
         """
-        from agentreach.formats.importing import Destination, import_files
+        from agentreach.formats.conversion import Destination
+        from agentreach.formats.importing import import_files
 
         cast("Workspace", self).pins.require_unpinned(batch)
         named = [paths] if isinstance(paths, str | os.PathLike) else paths
@@ -43,7 +44,8 @@ class Exchange(WorkspaceBase):
         self, bodies: bytes | Iterable[bytes], batch: str, *, case_by: str | None = None
     ) -> "Imported":
         """Import the bodies of OTLP requests, JSON or protobuf, that together hold whole traces."""
-        from agentreach.formats.importing import Destination, import_otlp
+        from agentreach.formats.conversion import Destination
+        from agentreach.formats.importing import import_otlp
 
         cast("Workspace", self).pins.require_unpinned(batch)
         into = Destination(self.traces, batch, self.redactor, self.prices)

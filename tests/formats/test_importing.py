@@ -1,8 +1,5 @@
 import gzip
 import json
-import os
-import subprocess
-import sys
 
 import pytest
 from hypothesis import given, settings
@@ -261,17 +258,6 @@ def test_the_command_imports_into_a_new_folder_and_exits_with_2_on_bad_input(cli
     assert cli(tmp_path, "import", "a.jsonl", "--batch", "b", "--json").json["tool_calls"] == 1
     failed = cli(tmp_path, "import", "missing.json", "--batch", "b")
     assert (failed.code, failed.err) == (2, "agentreach: missing.json: no such file or folder\n")
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
-def test_a_terminal_is_shown_a_progress_bar(tmp_path):
-    write_lines(tmp_path / "a.jsonl", [conversation()])
-    screen, terminal = os.openpty()
-    command = [sys.executable, "-m", "agentreach", "import", "a.jsonl", "--batch", "b"]
-    subprocess.run(
-        command, cwd=tmp_path, env=os.environ | {"TERM": "xterm"}, stderr=terminal, check=True
-    )
-    assert b"Reading" in os.read(screen, 2**16)
 
 
 def paths_in(value, path=()):

@@ -20,13 +20,11 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 import agentreach as ar
-from agentreach.formats.recognising import read_record
-from agentreach.formats.records import read_body
 from agentreach.formats.spans.otel import read_protobuf
 from agentreach.service.otlp import wire
 from agentreach.service.otlp.importer import Importer
 from agentreach.service.refusals import Refused
-from agentreach.state.spool import SPANS_KEPT, Spool
+from agentreach.state.spool import ROOTLESS_SPANS_KEPT, SPANS_KEPT, Spool
 from tests.servers import eventually
 from tests.service.running import Served, headers, new_workspace
 
@@ -160,9 +158,13 @@ def test_accepted_spans_outlive_a_kill_and_a_full_spool_refuses_more(tmp_path):
     assert [task["model_calls"] for task in ws.traces.rows("FROM tasks")] == [3]
 
 
+def pieces_of(spans):
+    return wire.split(encoded(spans), wire.PROTOBUF)
+
+
 def spooled(ws, *requests):
     spool = Spool(ws.private)
-    late = [spool.add("otlp", wire.split(encoded(spans), wire.PROTOBUF), 0) for spans in requests]
+    late = [spool.add("otlp", pieces_of(spans), 0) for spans in requests]
     return spool, late
 
 
@@ -180,8 +182,9 @@ def test_raw_spans_are_forgotten_and_one_that_comes_after_that_is_reported(ws):
     spool, _ = spooled(ws, spans[:4])
     Importer(ws, 0).round()
     before = steps(ws, "otlp")
+    assert holds(ws, spans[:4])
     spool.expire(time.time() + SPANS_KEPT + 1, 2**30)
-    assert not holds_spans_of(ws, b"zoe@")
+    assert not holds(ws, spans[:4])
     assert spooled(ws, spans)[1] == [2]
     reply = otlp.ExportTraceServiceResponse.FromString(wire.success(wire.PROTOBUF, 300).body)
     assert reply.partial_success.rejected_spans == 300
@@ -193,8 +196,47 @@ def test_raw_spans_are_forgotten_and_one_that_comes_after_that_is_reported(ws):
     assert steps(ws, "otlp") == before
 
 
-def holds_spans_of(ws, text):
-    return any(text in path.read_bytes() for path in ws.private.glob("spans.sqlite*"))
+def test_a_trace_without_its_root_is_kept_longer_for_the_root_to_join(ws):
+    joined, lost = trace(), trace()
+    spool, _ = spooled(ws, joined[1:], lost[1:])
+    Importer(ws, 0).round()
+    spool.expire(time.time() + SPANS_KEPT + 1, 2**30)
+    assert spooled(ws, joined[:1])[1] == [0]
+    Importer(ws, 0).round()
+    assert {task["request"] for task in steps(ws, "otlp")} == {"Where is my order?", None}
+    spool.expire(time.time() + ROOTLESS_SPANS_KEPT + 1, 2**30)
+    assert not holds(ws, lost[1:])
+
+
+def test_a_late_span_that_cannot_be_read_leaves_the_task_as_it_was(ws):
+    spans = trace()
+    spool, _ = spooled(ws, spans[1:])
+    Importer(ws, 0).round()
+    before = steps(ws, "otlp")
+    spooled(ws, [spans[0] | {"parent_span_id": spans[1]["span_id"]}])
+    Importer(ws, 0).round()
+    assert before and (steps(ws, "otlp"), spool.unreadable()) == (before, 1)
+
+
+def test_a_trace_that_was_imported_from_a_file_is_not_added_again(ws):
+    ws.import_otlp(encoded((spans := trace())[:4]), "otlp")
+    before = steps(ws, "otlp")
+    spooled(ws, spans[1:] + trace())
+    Importer(ws, 0).round()
+    assert len(after := steps(ws, "otlp")) == 2 and before[0] in after
+
+
+def test_a_history_that_every_span_repeats_takes_its_room_once():
+    spans = trace()
+    history = {"key": "input.value", "value": {"string_value": os.urandom(5000).hex()}}
+    (piece,) = pieces_of([span | {"attributes": [history]} for span in spans])
+    assert piece.size > 60_000 and len(piece.body) < 7000
+
+
+def holds(ws, spans):
+    """Whether the files still have the compressed piece that these spans came in."""
+    (piece,) = pieces_of(spans)
+    return any(piece.body[20:60] in path.read_bytes() for path in ws.private.glob("spans.sqlite*"))
 
 
 def trace_of(user):
@@ -207,33 +249,33 @@ def test_forget_erases_raw_spans_and_no_later_span_brings_the_task_back(ws):
     spans = trace_of("zoe")
     spooled(ws, spans[:4], trace_of("bob"))
     Importer(ws, 0).round()
-    assert holds_spans_of(ws, b"zoe@")
+    assert holds(ws, spans[:4])
     assert ws.forget(user="zoe")["tasks"] == 1
-    assert not holds_spans_of(ws, b"zoe@")
+    assert not holds(ws, spans[:4])
     assert spooled(ws, spans)[1] == [2]
     assert not Importer(ws, 0).round()
     assert ws.traces.rows("SELECT user_id FROM tasks") == [{"user_id": "bob"}]
 
 
 def test_forget_erases_raw_spans_that_made_no_task(ws):
-    spooled(ws, trace_of("zoe")[:1])
+    spooled(ws, spans := trace_of("zoe")[:1])
     Importer(ws, 0).round()
-    assert holds_spans_of(ws, b"zoe@")
+    assert holds(ws, spans)
     assert ws.forget(user="zoe")["tasks"] == 0
-    assert not holds_spans_of(ws, b"zoe@")
+    assert not holds(ws, spans)
 
 
 def test_forget_waits_for_the_spans_that_came_before_it_and_for_no_others(ws):
     spooled(ws, trace_of("ann"))
     Importer(ws, 0).round()
-    spool, _ = spooled(ws, trace_of("zoe"))
+    spool, _ = spooled(ws, spans := trace_of("zoe"))
     with ThreadPoolExecutor() as pool:
         forgetting = pool.submit(ar.Workspace(ws.path).forget, user="zoe")
         eventually(lambda: pieces_in(spool) == 1)
         spool.add("otlp", wire.split(encoded(trace()[1:]), wire.PROTOBUF), 600)
         Importer(ws, 0).round()
         assert forgetting.result()["tasks"] == 1
-    assert not holds_spans_of(ws, b"zoe@") and spool.backlog()[0] == 1
+    assert not holds(ws, spans) and spool.backlog()[0] == 1
 
 
 def pieces_in(spool):
@@ -271,8 +313,7 @@ def test_splitting_by_trace_keeps_every_span(spans, encoding):
         )
 
     pieces = wire.split(encoded(spans, encoding), encoding)
-    records = [record for piece in pieces for record in read_body(b"".join(piece.parts), "")]
-    found = [span for record in records for span in read_record(record)]
+    found = [span for piece in pieces for span in wire.spans_in(piece.body)]
     assert facts(found) == facts(read_protobuf(encoded(spans)))
 
 

@@ -20,7 +20,7 @@ def protobuf_request() -> Any:
     return trace_service_pb2.ExportTraceServiceRequest()
 
 
-def read_protobuf(body: bytes) -> Iterator[Span]:
+def parse_protobuf(body: bytes) -> Any:
     request = protobuf_request()
     from google.protobuf.message import DecodeError
 
@@ -28,7 +28,11 @@ def read_protobuf(body: bytes) -> Iterator[Span]:
         request.ParseFromString(body)
     except DecodeError:
         raise BadInput("is not OTLP protobuf, or is cut off") from None
-    for group in request.resource_spans:
+    return request
+
+
+def read_protobuf(body: bytes) -> Iterator[Span]:
+    for group in parse_protobuf(body).resource_spans:
         resource = _message_attributes(group.resource.attributes)
         for span in (span for scope in group.scope_spans for span in scope.spans):
             yield Span(

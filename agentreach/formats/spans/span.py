@@ -3,8 +3,9 @@
 import marshal
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import IO, Any
 
 from agentreach.formats.records import MAX_RECORD_BYTES
@@ -36,12 +37,27 @@ class Span:
         self.events += [event for event in other.events if event not in self.events]
 
 
+def merged(records: Iterable[Span]) -> list[Span]:
+    """Each span of a trace once."""
+    spans: dict[str, Span] = {}
+    for span in records:
+        if spans.setdefault(span.id, span) is not span:
+            spans[span.id].merge(span)
+    return list(spans.values())
+
+
+def require_bounded(trace: str, size: int) -> None:
+    if size > MAX_RECORD_BYTES:
+        raise BadInput(f"{trace} is over {MAX_RECORD_BYTES >> 20} MB")
+
+
 class Traces:
     """Spans wait in a file, since the last line of the last input may belong to any trace."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._extents: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
+        self.ids = self._extents.keys()
         self.size = 0
 
     def add(self, span: Span) -> None:
@@ -51,18 +67,13 @@ class Traces:
         self._extents[span.trace_id].extend((self.size, size))
         self.size += size
 
-    def __len__(self) -> int:
-        return len(self._extents)
-
     def __iter__(self) -> Iterator[list[Span]]:
-        for trace_id, extents in self._extents.items():
-            spans: dict[str, Span] = {}
-            for offset, size in zip(extents[::2], extents[1::2], strict=True):
-                self._file.seek(offset)
-                span = Span(*marshal.loads(self._file.read(size)))
-                if not spans and sum(extents[1::2]) > MAX_RECORD_BYTES:
-                    limit = MAX_RECORD_BYTES >> 20
-                    raise BadInput(f"{span.place}: the trace {trace_id} is over {limit} MB")
-                if spans.setdefault(span.id, span) is not span:
-                    spans[span.id].merge(span)
-            yield list(spans.values())
+        for extents in self._extents.values():
+            spans = map(self._read, extents[::2], extents[1::2])
+            first = next(spans)
+            require_bounded(f"{first.place}: the trace {first.trace_id}", sum(extents[1::2]))
+            yield merged(chain([first], spans))
+
+    def _read(self, offset: int, size: int) -> Span:
+        self._file.seek(offset)
+        return Span(*marshal.loads(self._file.read(size)))

@@ -26,8 +26,7 @@ class Receiver:
     def __init__(
         self, workspace: Path, private: Path, options: Options, *, expects_spans: bool = False
     ) -> None:
-        self._expects_spans = expects_spans
-        self.spool = Spool(private)
+        self.spool, self._expects_spans = Spool(private), expects_spans
         self._workspace, self._options = str(workspace), options
         self._importers: dict[int, subprocess.Popen[bytes]] = {}
         self._starting = threading.Lock()
@@ -65,7 +64,7 @@ class Receiver:
             for number in range(self._options.importers):
                 if number not in self._importers or self._importers[number].poll() is not None:
                     self._importers[number] = subprocess.Popen(
-                        [*command, str(number), str(self._options.importers)],
+                        [*command, str(number)],
                         stdin=subprocess.PIPE,
                         stdout=2,
                     )

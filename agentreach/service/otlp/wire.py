@@ -1,15 +1,18 @@
 """OTLP's bodies: split a request by trace, and word the reply in the request's encoding."""
 
 import json
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from starlette.responses import Response
 
+from agentreach.formats import zstandard
 from agentreach.formats.records import reading
 from agentreach.formats.shapes import first
-from agentreach.formats.spans.otel import protobuf_request, read_span
+from agentreach.formats.spans import otel
+from agentreach.formats.spans.span import Span
 from agentreach.protocol.canonical import dump_json
 from agentreach.protocol.errors import BadInput
 from agentreach.service.refusals import Refused
@@ -37,6 +40,7 @@ def encoding_of(headers: Mapping[str, str]) -> Encoding:
 @dataclass
 class _Pieces:
     by_trace: dict[str, Piece] = field(default_factory=dict)
+    parts: defaultdict[Piece, list[bytes]] = field(default_factory=lambda: defaultdict(list))
     growth: int = 0
 
     def of(self, trace_id: str, span_id: str, is_root: bool) -> Piece:
@@ -55,22 +59,27 @@ class _Pieces:
 
 
 def split(body: bytes, encoding: Encoding) -> list[Piece]:
-    """One piece for each trace, itself a request that `import_otlp` reads."""
+    """One piece for each trace, itself a request."""
     pieces = _Pieces()
     with reading("the request"):
         (_split_protobuf if encoding == PROTOBUF else _split_json)(body, pieces)
-    return list(pieces.by_trace.values())
+    for piece, parts in pieces.parts.items():
+        # Each model call repeats the history, so a trace shrinks severalfold.
+        request = b"".join(parts)
+        piece.body, piece.size = zstandard.compress(request, level=1), len(request)
+    return list(pieces.parts)
+
+
+def spans_in(body: bytes) -> Iterator[Span]:
+    """The spans of a piece."""
+    request = zstandard.decompress(body)
+    if not request.startswith(b"{"):
+        return otel.read_protobuf(request)
+    return (span for line in request.splitlines() for span in otel.read_otlp(json.loads(line)))
 
 
 def _split_protobuf(body: bytes, pieces: _Pieces) -> None:
-    request = protobuf_request()
-    from google.protobuf.message import DecodeError
-
-    try:
-        request.ParseFromString(body)
-    except DecodeError:
-        raise BadInput("is not OTLP protobuf, or is cut off") from None
-    for group in request.resource_spans:
+    for group in otel.parse_protobuf(body).resource_spans:
         spans: dict[Piece, list[bytes]] = {}
         for span in (span for scope in group.scope_spans for span in scope.spans):
             piece = pieces.of(span.trace_id.hex(), span.span_id.hex(), not span.parent_span_id)
@@ -78,9 +87,7 @@ def _split_protobuf(body: bytes, pieces: _Pieces) -> None:
         resource = _field(1, group.resource.SerializeToString())
         pieces.repeat(len(resource), len(spans))
         for piece, encoded in spans.items():
-            message = _field(1, resource + _field(2, b"".join(encoded)))
-            # After its length, as the Collector stores messages.
-            piece.parts += [len(message).to_bytes(4), message]
+            pieces.parts[piece].append(_field(1, resource + _field(2, b"".join(encoded))))
 
 
 def _split_json(body: bytes, pieces: _Pieces) -> None:
@@ -95,13 +102,13 @@ def _split_json(body: bytes, pieces: _Pieces) -> None:
         spans: dict[Piece, list[Any]] = {}
         for scope in first(group, "scopeSpans", "scope_spans", "instrumentationLibrarySpans") or ():
             for fields in scope.get("spans") or ():
-                span = read_span(fields, "otlp", {})
+                span = otel.read_span(fields, "otlp", {})
                 piece = pieces.of(span.trace_id, span.id, not span.parent)
                 spans.setdefault(piece, []).append(fields)
         pieces.repeat(len(json.dumps(group.get("resource"))), len(spans))
         for piece, own in spans.items():
             alone = {"resource": group.get("resource"), "scopeSpans": [{"spans": own}]}
-            piece.parts += [json.dumps({"resourceSpans": [alone]}).encode(), b"\n"]
+            pieces.parts[piece] += [json.dumps({"resourceSpans": [alone]}).encode(), b"\n"]
 
 
 def success(encoding: Encoding, late: int) -> Response:
