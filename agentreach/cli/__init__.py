@@ -31,4 +31,4 @@ def load_commands() -> typer.Typer:
 
 
 def main() -> None:
-    load_commands()(prog_name="agentreach")
+    load_commands()(prog_name="agentreach", windows_expand_args=False)

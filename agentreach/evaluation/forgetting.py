@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from agentreach.evaluation.case_sets import case_files, load_cases
+from agentreach.process.progress import progress
 from agentreach.protocol.canonical import dump_json
 from agentreach.protocol.errors import BadInput, TaskBusy
 from agentreach.runtime.engine import Engine
@@ -15,16 +16,19 @@ from agentreach.tracing.store import TraceStore
 
 # Shadows, forks and decision replays are copies of their parent.
 _WITH_COPIES = """
-WITH RECURSIVE doomed AS (
+WITH RECURSIVE copies AS MATERIALIZED (
+    SELECT task_id, case_id, unnest([parent_task_id, attributes ->> 'source_task']) AS original
+    FROM tasks WHERE parent_task_id IS NOT NULL OR attributes LIKE '%source_task%'
+),
+doomed AS (
     SELECT task_id, case_id FROM tasks WHERE user_id IN (SELECT unnest($users)) OR task_id = $task
     UNION
-    SELECT tasks.task_id, tasks.case_id FROM tasks JOIN doomed
-        ON tasks.parent_task_id = doomed.task_id
-        OR (tasks.attributes ->> 'source_task') = doomed.task_id
+    SELECT copies.task_id, copies.case_id FROM copies JOIN doomed ON original = doomed.task_id
 )
 SELECT doomed.*, attributes ->> 'trace_id' AS trace_id FROM doomed JOIN tasks USING (task_id)"""
 
 
+@progress("Forgetting")
 def forget(
     engine: Engine, traces: TraceStore, spool: Spool, root: Path, user: str | None, task: str | None
 ) -> dict[str, Any]:

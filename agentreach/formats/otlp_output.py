@@ -98,12 +98,22 @@ def write_file(spans: Iterable[Span], path: Path) -> None:
         file = gzip.GzipFile("", "wb", 6, raw) if name.endswith(".gz") else raw
         name = name.removesuffix(".gz")
         with file:
-            for group in [list(spans)] if name.endswith(".json") else requests_of(spans):
-                if name.endswith(PROTOBUF_SUFFIXES):
-                    # Protobuf messages that follow each other read as one.
-                    file.write(_as_protobuf(group))
-                else:
-                    file.write(f"{dump_json(_as_json(group))}\n".encode())
+            if name.endswith(PROTOBUF_SUFFIXES):
+                # Protobuf messages that follow each other read as one.
+                file.writelines(map(_as_protobuf, requests_of(spans)))
+            elif name.endswith(".json"):
+                file.writelines(text.encode() for text in _as_one_request(spans))
+            else:
+                file.writelines(f"{dump_json(_as_json(g))}\n".encode() for g in requests_of(spans))
+
+
+def _as_one_request(spans: Iterable[Span]) -> Iterator[str]:
+    """In pieces, so that it is never all in memory."""
+    yield '{"resourceSpans":['
+    resources = (r for group in requests_of(spans) for r in _as_json(group)["resourceSpans"])
+    for number, resource in enumerate(resources):
+        yield "," * bool(number) + dump_json(resource)
+    yield "]}\n"
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):

@@ -24,7 +24,7 @@ GATE_SECONDS = 2.0
 STRANGER_SECONDS = 2.0
 POLL_SECONDS = 0.005
 
-# Within a process DuckDB shares one instance for each file, in one mode at a time.
+# Within a process a file is open once, in one mode at a time.
 _turns: defaultdict[Path, threading.RLock] = defaultdict(threading.RLock)
 after_fork(_turns.clear)
 
@@ -43,14 +43,14 @@ def create_if_missing(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_name(".create.lock")):
         if not path.exists():
-            with replacing(path) as partial, closing(connections.connect()) as db:
+            with replacing(path) as partial, closing(connections.in_memory()) as db:
                 attach_new(db, partial, "traces")
                 db.execute(";\n".join(["USE traces", "BEGIN", *schema.creation(), "COMMIT"]))
 
 
 def open_in_memory() -> Connection:
     """An empty store, for a folder that has none and cannot be written."""
-    db = connections.connect()
+    db = connections.in_memory()
     db.execute(";\n".join(schema.creation()))
     return db
 
@@ -74,6 +74,8 @@ def writing(path: Path, patience: float) -> Iterator[Connection | None]:
         else:
             _migrate(db, path)
         yield db
+        if db is not None:
+            connections.release(db)
     finally:
         if db is not None:
             db.close()
@@ -83,7 +85,7 @@ def writing(path: Path, patience: float) -> Iterator[Connection | None]:
 def _connect_until(path: Path, deadline: float) -> Connection | None:
     while True:
         try:
-            return connections.connect(path)
+            return connections.connect(path, read_only=False)
         except duckdb.ConnectionException:
             # The user's own read-only connection, in this process.
             return None
@@ -103,7 +105,7 @@ def open_to_read(path: Path) -> Connection:
                 return connections.connect(path, read_only=True)
             except duckdb.ConnectionException:
                 # The user's own read-write connection, in this process.
-                return connections.connect(path)
+                return connections.connect(path, read_only=False)
             except duckdb.Error as error:
                 _raise_unless_locked(error, path)
                 if is_present(_writer_mark(path)):

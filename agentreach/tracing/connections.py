@@ -1,11 +1,16 @@
-"""What every DuckDB connection gets: bounded memory, a private place to spill, and Ctrl-C."""
+"""Make DuckDB connections, with bounded memory, a private place to spill, and Ctrl-C.
+
+Starting DuckDB takes several times longer than most queries. So one engine outlives the call, with
+no file, lock or thread, and the store is attached to it for as long as a connection lasts.
+"""
 
 import os
 import secrets
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -13,6 +18,8 @@ import duckdb
 from duckdb import DuckDBPyConnection as Connection
 
 from agentreach.process.files import private_folder
+from agentreach.process.threads import after_fork
+from agentreach.protocol.canonical import digest
 from agentreach.protocol.errors import BadInput, StoreError
 
 MEMORY_VARIABLE = "AGENTREACH_MEMORY_LIMIT"
@@ -22,36 +29,101 @@ MOST_THREADS = 4
 SPILL = ".spill"
 
 
-def connect(path: Path | None = None, *, read_only: bool = False) -> Connection:
-    """With no path, to a database in memory."""
-    db = duckdb.connect(path or ":memory:", read_only=read_only)
-    # Set afterwards and not through `config=`, so that a user's own connection can coexist.
-    db.execute("SET autoinstall_known_extensions = false; SET enable_progress_bar = false")
-    if is_alone(db):
-        _bound_memory(db, _spill_folder(path))
-        if path and not read_only:
-            # Nobody else has the file now, so these are from a process that was killed.
-            for left in path.with_name(SPILL).glob("*/"):
-                shutil.rmtree(left, ignore_errors=True)
+_idle: list[Connection] = []
+"""At most one, which keeps its engine alive."""
+_lock = threading.Lock()
+
+
+def connect(path: Path, *, read_only: bool) -> Connection:
+    """Raises ConnectionException if this process has the file open in the other mode."""
+    engine = f":memory:agentreach-{os.getpid()}-{digest(str(path))}"
+    db = _connect(engine)
+    _keep(None)
+    try:
+        db.execute(f"SET VARIABLE engine = '{engine}'")
+        if not is_alone(db):
+            if not read_only:
+                raise duckdb.ConnectionException(f"{path} is being read")
+        elif _is_open_here(db, path):
+            # The user's own connection, whose lock a second opening of the file would drop.
+            db.close()
+            return _connect(path, read_only)
+        else:
+            _bound_memory(db, _spill_folder(path))
+            db.execute(f"ATTACH {literal(path)} AS traces (READ_ONLY {read_only})")
+            if not read_only:
+                _clear_spill(path)
+        return db.execute("USE traces")
+    except BaseException:
+        db.close()
+        raise
+
+
+def in_memory() -> Connection:
+    db = _connect(":memory:")
+    _bound_memory(db, _spill_folder(None))
     return db
 
 
+def _connect(database: str | Path, read_only: bool = False) -> Connection:
+    db = duckdb.connect(database, read_only=read_only)
+    # Set afterwards and not through `config=`, so that a user's own connection can coexist.
+    return db.execute("SET autoinstall_known_extensions = false; SET enable_progress_bar = false")
+
+
+def release(db: Connection) -> None:
+    """Close a connection and keep its engine. After a plain `close` the next call starts one."""
+    with closing(db), suppress(duckdb.Error):
+        engine, spill = db.execute(
+            "SELECT getvariable('engine'), current_setting('temp_directory')"
+        ).fetchall()[0]
+        # An engine holds on to the folder that it has spilled into.
+        if engine and is_alone(db) and not Path(spill).exists():
+            idle = duckdb.connect(engine)
+            db.close()
+            # With no threads, the process can still fork.
+            _keep(idle.execute("DETACH traces; SET threads = 1; SET async_threads = 0"))
+
+
+def _keep(idle: Connection | None) -> None:
+    with _lock:
+        while _idle:
+            _idle.pop().close()
+        _idle.extend([idle] if idle else [])
+
+
 def is_alone(db: Connection) -> bool:
-    """Connections to one file share their settings, and a user's own keeps those that it has."""
+    """Whether no other connection of this process shares the file."""
     return db.execute("FROM duckdb_connection_count()").fetchall() == [(1,)]
 
 
+def _is_open_here(db: Connection, path: Path) -> bool:
+    """DuckDB looks for a conflict, then at the options, and only then would it open the file."""
+    try:
+        db.execute(f"ATTACH {literal(path)} AS traces (only_asking true)")
+    except duckdb.BinderException:
+        return False
+    except duckdb.ResourceInUseException:
+        pass
+    return True
+
+
 def _bound_memory(db: Connection, spill: Path) -> None:
-    # DuckDB makes this folder when it needs it, and removes it on closing.
-    db.execute(f"SET temp_directory = {literal(spill / secrets.token_hex(8))}")
+    # DuckDB makes this folder when it needs it, and removes it when the engine ends.
+    db.execute(f"SET temp_directory = {literal(spill / secrets.token_hex(8))}; RESET threads")
     limit = os.environ.get(MEMORY_VARIABLE)
     if not limit and (os.cpu_count() or 1) > MOST_THREADS:
         db.execute(f"SET threads = least({MOST_THREADS}, current_setting('threads'))")
     try:
         db.execute(f"SET memory_limit = {literal(limit or MEMORY_LIMIT)}")
     except duckdb.Error:
-        db.close()
         raise BadInput(f"{MEMORY_VARIABLE} must be a size such as 4GB, not {limit!r}") from None
+
+
+def _clear_spill(path: Path) -> None:
+    """Nobody else has the file now, so what is there was left by a process that was killed."""
+    for left in path.with_name(SPILL).glob("*/"):
+        shutil.rmtree(left, ignore_errors=True)
 
 
 def _spill_folder(path: Path | None) -> Path:
@@ -85,3 +157,11 @@ def plain_errors() -> Iterator[None]:
             f"{str(error).splitlines()[0]}. To allow more memory than {MEMORY_LIMIT}, "
             f"set {MEMORY_VARIABLE}, such as to 4GB"
         ) from None
+
+
+def _forget_parent() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+after_fork(_forget_parent)

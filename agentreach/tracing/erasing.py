@@ -7,64 +7,67 @@ from pathlib import Path
 
 from duckdb import DuckDBPyConnection as Connection
 
-from agentreach.process.files import replacing
 from agentreach.protocol.canonical import dump_json
-from agentreach.protocol.errors import StoreError
-from agentreach.tracing import access, schema
+from agentreach.tracing import copying, schema
 from agentreach.tracing.store import TraceStore
 
 _TASK_ID = re.compile(rb'"task_id":("(?:[^"\\]|\\.)*")')
+_OF_TASKS = (*(table.name for table in schema.task_tables()), *schema.DERIVED_TABLES)
+
+_USED_DEFINITIONS = """
+CREATE TEMP TABLE used AS
+SELECT unnest([instructions_hash, tools_hash]) FROM (
+    SELECT DISTINCT instructions_hash, tools_hash FROM decisions ANTI JOIN doomed USING (task_id)
+)
+UNION SELECT unnest(?::JSON::VARCHAR[])"""
 
 
 def delete_tasks(store: TraceStore, task_ids: Collection[str]) -> None:
     """Quick, but the text may stay in the file's free space."""
     with store.changing() as db:
-        _delete(db, task_ids)
+        _name_doomed(db, task_ids)
+        (since,) = db.execute(
+            """SELECT min(first_load) FROM (
+                SELECT task_id, first_load FROM tasks UNION ALL FROM unstarted
+            ) WHERE task_id IN (FROM doomed)"""
+        ).fetchall()[0]
+        db.execute("BEGIN")
+        for table in (*_OF_TASKS, "unstarted") if since else ():
+            load = "first_load" if table in (*schema.DERIVED_TABLES, "unstarted") else "load"
+            db.execute(f"DELETE FROM {table} WHERE {load} >= {since} AND task_id IN (FROM doomed)")
+        db.execute("COMMIT")
 
 
 def erase_tasks(store: TraceStore, task_ids: Collection[str]) -> None:
-    """Leave no byte of the tasks on disk, which takes a copy of the whole store."""
-    with store.changing() as db:
-        if db.execute("FROM duckdb_connection_count()").fetchall() != [(1,)]:
-            raise StoreError(f"this program holds a connection to {store.path}; close it first")
+    """Leave no byte of the tasks on disk, which takes a copy of the whole store.
+
+    They stay in the store until the copy takes its place, so an interrupted erasure can be
+    repeated: it never leaves text that no query finds.
+    """
+    with store.changing() as db, copying.replacing_store(db, store.path) as fresh:
+        _name_doomed(db, task_ids)
+        # Instructions can be about one user.
+        db.execute(_USED_DEFINITIONS, [json.dumps(_spoken_for(store))])
+        kept = dict.fromkeys((*_OF_TASKS, "unstarted"), "task_id NOT IN (FROM doomed)")
+        copying.copy_rows(db, fresh, kept | {"definitions": "hash IN (FROM used)"})
         _blank_lines(store, task_ids)
-        _delete(db, task_ids)
-        _drop_unused_definitions(db, store)
-        with replacing(store.path) as fresh:
-            copy_store(db, fresh)
-            db.close()
 
 
-def copy_store(db: Connection, path: Path) -> None:
-    """Write the rows, and none of the free space, to a new file."""
-    (name,) = db.execute("SELECT current_database()").fetchall()[0]
-    access.attach_new(db, path, "fresh")
-    db.execute(f'COPY FROM DATABASE "{name}" TO fresh; DETACH fresh')
+def _name_doomed(db: Connection, task_ids: Collection[str]) -> None:
+    db.execute(
+        "CREATE TEMP TABLE doomed AS SELECT unnest(?::JSON::VARCHAR[]) AS task_id",
+        [json.dumps(list(task_ids))],
+    )
 
 
-def _delete(db: Connection, task_ids: Collection[str]) -> None:
-    ids = [json.dumps(list(task_ids))]
-    db.execute("BEGIN")
-    for table in [*(table.name for table in schema.task_tables()), *schema.DERIVED_TABLES]:
-        db.execute(f"DELETE FROM {table} WHERE task_id IN (SELECT unnest(?::JSON::VARCHAR[]))", ids)
-    db.execute("COMMIT")
-
-
-def _drop_unused_definitions(db: Connection, store: TraceStore) -> None:
-    """Instructions can be about one user. A living writer will not send its own again, though."""
-    spoken_for = [
+def _spoken_for(store: TraceStore) -> list[str]:
+    """The definitions that a living writer will not send again."""
+    return [
         json.loads(line)["hash"]
         for path in store.inbox.glob("*.jsonl")
         for line in path.read_bytes().split(b"\n")[:-1]
         if line.startswith(b'{"kind":"definition"')
     ]
-    db.execute(
-        """DELETE FROM definitions WHERE hash NOT IN (
-            SELECT unnest([instructions_hash, tools_hash]) AS used FROM decisions
-            UNION SELECT unnest(?::VARCHAR[]) EXCEPT SELECT NULL
-        )""",
-        [spoken_for],
-    )
 
 
 def _blank_lines(store: TraceStore, task_ids: Collection[str]) -> None:

@@ -12,13 +12,13 @@ from typing import Any
 import duckdb
 from duckdb import DuckDBPyConnection as Connection
 
+from agentreach.process.progress import waiting
 from agentreach.protocol.canonical import digest, dump_json
 from agentreach.protocol.events import Event
 from agentreach.tracing import inbox, schema
 from agentreach.tracing.ledger import tables as ledger
 
 CHUNK_BYTES = 32 * 2**20
-_TOUCHED = "{{load}} >= {since} AND task_id IN (FROM touched)"
 _LAST_SECOND = 253_402_300_799
 
 
@@ -28,6 +28,29 @@ class _Chunk:
     """Whole lines, with the name of the file that they came from."""
     offsets: dict[str, int] = field(default_factory=dict)
     size: int = 0
+
+
+@dataclass(frozen=True)
+class _Load:
+    """Load numbers rise down each table, so these bounds let DuckDB skip nearly all of it."""
+
+    number: int
+    since: int
+    until: int
+    """The first and the last load that hold anything of the staged tasks."""
+
+    @property
+    def touched(self) -> str:
+        """The condition for `derive`."""
+        return f"{self.near} AND task_id IN (FROM touched)"
+
+    @property
+    def near(self) -> str:
+        if self.until >= self.number - 1:
+            return f"{{load}} >= {self.since}"
+        return (
+            f"{{load}} >= {self.since} AND ({{load}} <= {self.until} OR {{load}} = {self.number})"
+        )
 
 
 def has_work(db: Connection, folder: Path) -> bool:
@@ -46,21 +69,18 @@ def load(db: Connection, folder: Path) -> None:
         name for name in inbox.list_files(folder) if not inbox.is_being_written(folder / name)
     }
     offsets = _offsets(db)
-    for chunk in _chunks(folder, offsets, finished):
-        _create_stage(db)
-        for name, line in _stage(db, chunk):
-            _set_aside(folder / name, line)
-        offsets |= chunk.offsets
-        db.execute("BEGIN")
-        _insert(db)
-        present = inbox.list_files(folder)
-        kept = {name: offset for name, offset in offsets.items() if name in present}
-        db.execute("DELETE FROM inbox_offsets")
-        db.execute(
-            "INSERT INTO inbox_offsets SELECT unnest(?::VARCHAR[]), unnest(?::BIGINT[])",
-            [list(kept), list(kept.values())],
-        )
-        db.execute("COMMIT")
+    unloaded = sum(size - offsets.get(name, 0) for name, size in inbox.list_files(folder).items())
+    with waiting("Storing the traces", unloaded) as advance:
+        for chunk in _chunks(folder, offsets, finished):
+            _create_stage(db)
+            for name, line in _stage(db, chunk):
+                _set_aside(folder / name, line)
+            offsets |= chunk.offsets
+            db.execute("BEGIN")
+            _insert(db)
+            _save_offsets(db, folder, offsets)
+            db.execute("COMMIT")
+            advance(chunk.size)
     for name in finished:
         inbox.remove_file(folder / name)
 
@@ -73,10 +93,9 @@ def overlay(db: Connection, folder: Path) -> None:
     if not _scalar(db, "SELECT count(*) FROM staged"):
         return
     stored = '"' + _scalar(db, "SELECT current_database()") + '".main'
-    number, since = _find_touched(db)
-    touched = _TOUCHED.format(since=since)
+    load = _find_touched(db)
     for table in schema.EVENT_TABLES:
-        db.execute(f"CREATE TEMP TABLE new_{table.name} AS {_new_rows(table, number, since)}")
+        db.execute(f"CREATE TEMP TABLE new_{table.name} AS {_new_rows(table, load)}")
         db.execute(
             f"CREATE TEMP VIEW {table.name} AS "
             f"FROM {stored}.{table.name} UNION ALL FROM new_{table.name}"
@@ -88,8 +107,8 @@ def overlay(db: Connection, folder: Path) -> None:
             f"WHERE task_id NOT IN (FROM touched) UNION ALL FROM new_{name}"
         )
     for name in schema.QUERIED_TABLES:
-        db.execute(f"INSERT INTO new_{name} {schema.derivation(name, touched)}")
-    ledger.derive(db, touched, prefix="new_")
+        db.execute(f"INSERT INTO new_{name} {schema.derivation(name, load.touched)}")
+    ledger.derive(db, load.touched, prefix="new_")
     for name in schema.VIEWS:
         db.execute(f"CREATE TEMP VIEW {name} AS {schema.query(name)}")
 
@@ -109,6 +128,16 @@ def _scalar(db: Connection, sql: str) -> Any:
 
 def _offsets(db: Connection) -> dict[str, int]:
     return dict(db.execute("FROM inbox_offsets").fetchall())
+
+
+def _save_offsets(db: Connection, folder: Path, offsets: dict[str, int]) -> None:
+    present = inbox.list_files(folder)
+    kept = {name: offset for name, offset in offsets.items() if name in present}
+    db.execute("DELETE FROM inbox_offsets")
+    db.execute(
+        "INSERT INTO inbox_offsets SELECT unnest(?::JSON::VARCHAR[]), unnest(?::JSON::BIGINT[])",
+        [dump_json(list(kept)), dump_json(list(kept.values()))],
+    )
 
 
 def _chunks(folder: Path, offsets: dict[str, int], finished: set[str]) -> Iterator[_Chunk]:
@@ -209,32 +238,32 @@ def _set_aside(source: Path, line: bytes) -> None:
     warnings.warn(f"a line of {source.name} is not an event; it is kept in {path}", stacklevel=1)
 
 
-def _find_touched(db: Connection) -> tuple[int, int]:
-    """This load's number, and the earliest load that holds anything of the staged tasks."""
+def _find_touched(db: Connection) -> _Load:
     db.execute(
         "CREATE OR REPLACE TEMP TABLE touched AS "
         "SELECT DISTINCT task_id FROM staged WHERE task_id IS NOT NULL"
     )
     number = _scalar(db, "SELECT loads + 1 FROM store")
-    since = _scalar(
-        db,
-        """SELECT min(first_load) FROM (
-            SELECT task_id, first_load FROM tasks UNION ALL FROM unstarted
-        ) WHERE task_id IN (FROM touched)""",
-    )
-    return number, since or number
+    ((since, until),) = db.execute(
+        f"""SELECT min(first_load), max(last_load) FROM (
+            SELECT task_id, first_load, last_load FROM tasks
+            UNION ALL SELECT *, {number} FROM unstarted
+        ) WHERE task_id IN (FROM touched)"""
+    ).fetchall()
+    return _Load(number, since or number, until or number)
 
 
-def _new_rows(table: schema.EventTable, number: int, since: int) -> str:
+def _new_rows(table: schema.EventTable, load: _Load) -> str:
     key = ", ".join(f'"{name}"' for name in table.key)
     kinds = ", ".join(f"'{kind}'" for kind in table.kinds)
-    # Load numbers rise down the table, so this bound lets DuckDB skip nearly all of it.
-    recent = f"load >= {since}" if "task_id" in table.key else "true"
+    known = load.touched.format(load="load") if "task_id" in table.key else "true"
+    # Tasks that are all new have nothing to be compared with.
+    known = "false" if "task_id" in table.key and load.since == load.number else known
     return f"""
-        SELECT {", ".join(column.conversion for column in table.columns)}, {number} AS load
+        SELECT {", ".join(column.conversion for column in table.columns)}, {load.number} AS load
         FROM staged WHERE rowid IN (
             SELECT min(staged.rowid)
-            FROM staged ANTI JOIN (SELECT {key} FROM {table.name} WHERE {recent}) USING ({key})
+            FROM staged ANTI JOIN (SELECT {key} FROM {table.name} WHERE {known}) USING ({key})
             WHERE kind IN ({kinds})
             GROUP BY {key}
         )
@@ -242,16 +271,19 @@ def _new_rows(table: schema.EventTable, number: int, since: int) -> str:
 
 
 def _insert(db: Connection) -> None:
-    number, since = _find_touched(db)
+    load = _find_touched(db)
     kinds = {kind for (kind,) in db.execute("SELECT DISTINCT kind FROM staged").fetchall()}
     for table in schema.EVENT_TABLES:
         if kinds & table.kinds.keys():
-            db.execute(f"INSERT INTO {table.name} BY NAME {_new_rows(table, number, since)}")
-    derive(db, _TOUCHED.format(since=since), replace=since < number)
+            db.execute(f"INSERT INTO {table.name} BY NAME {_new_rows(table, load)}")
+    if load.since < load.number:
+        derive(db, load.touched)
+    else:
+        derive(db, load.near, replace=False)
     # A resumed task's later events can arrive before its start does.
     db.execute(
         f"""DELETE FROM unstarted WHERE task_id IN (FROM touched);
-        INSERT INTO unstarted SELECT task_id, {since} FROM touched
-        WHERE task_id NOT IN (SELECT task_id FROM tasks WHERE first_load >= {since});
-        UPDATE store SET loads = {number}"""
+        INSERT INTO unstarted SELECT task_id, {load.since} FROM touched
+        WHERE task_id NOT IN (SELECT task_id FROM tasks WHERE {load.near.format(load="first_load")});
+        UPDATE store SET loads = {load.number}"""
     )

@@ -117,7 +117,10 @@ LEDGER_TABLES = {
         **dict.fromkeys(("input_cost_usd", "output_cost_usd"), "DOUBLE"),
     },
 }
-"""Filled by `tracing.ledger`, which has to walk each context as a tree. See docs/reference/methods.md."""
+"""Filled by `tracing.ledger`, which has to walk each context as a tree.
+
+See docs/reference/methods.md.
+"""
 
 DERIVED_TABLES = (*QUERIED_TABLES, *LEDGER_TABLES)
 """Worked out again for each task that a load touches, in this order.
@@ -176,5 +179,7 @@ def derived_creation() -> list[str]:
             f"CREATE OR REPLACE TABLE {name} AS {derivation(name, 'true')}"
             for name in QUERIED_TABLES
         ),
+        # The only index. A task's row names the loads that hold the rest of it.
+        "CREATE INDEX tasks_by_id ON tasks (task_id)",
         *(f"CREATE OR REPLACE VIEW {name} AS {query(name)}" for name in VIEWS),
     ]

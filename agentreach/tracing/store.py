@@ -1,7 +1,8 @@
 """A workspace's traces, for reading. Every read sees all that has been recorded so far."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,11 @@ Row = dict[str, Any]
 
 LOAD_PATIENCE_SECONDS = 0.2
 CHANGE_PATIENCE_SECONDS = 10.0
+_CANNOT_WRITE = (OSError, duckdb.IOException, duckdb.TransactionException, duckdb.FatalException)
+
+
+class _NotLoaded(StoreError):
+    pass
 
 
 def rows(db: Connection, sql: str, parameters: Parameters = None) -> list[Row]:
@@ -43,6 +49,8 @@ class TraceStore:
         self.path = folder / "traces.duckdb"
         self.inbox = folder / "inbox"
         self._open: Connection | None = None
+        self._altered = False
+        """A user's own statement may have changed DuckDB's settings."""
 
     @contextmanager
     def connect(self) -> Iterator[Connection]:
@@ -52,11 +60,13 @@ class TraceStore:
                 yield self._open
                 return
             with closing(self._connect_up_to_date()) as db:
-                self._open = db
+                self._open, self._altered = db, False
                 try:
                     yield db
                 finally:
                     self._open = None
+                if not self._altered:
+                    connections.release(db)
 
     @contextmanager
     def _turn(self, title: str) -> Iterator[None]:
@@ -64,17 +74,13 @@ class TraceStore:
             yield
 
     def _connect_up_to_date(self) -> Connection:
-        if self.path.exists() or access.can_write(self.path):
-            access.create_if_missing(self.path)
-            db = access.open_to_read(self.path)
-        else:
-            db = access.open_in_memory()
+        db = self._open_as_it_is()
         try:
             outdated = access.stored_version(db, self.path) < schema.STORE_VERSION
             if access.can_write(self.path) and (outdated or loader.has_work(db, self.inbox)):
-                db.close()
-                loaded = self.load(CHANGE_PATIENCE_SECONDS if outdated else LOAD_PATIENCE_SECONDS)
-                db = access.open_to_read(self.path)
+                connections.release(db)
+                loaded = self.load(CHANGE_PATIENCE_SECONDS) if outdated else self._try_to_load()
+                db = self._open_as_it_is()
                 if loaded:
                     return db
             if outdated:
@@ -85,6 +91,20 @@ class TraceStore:
             db.close()
             raise
         return db
+
+    def _open_as_it_is(self) -> Connection:
+        if access.can_write(self.path):
+            with suppress(*_CANNOT_WRITE):
+                access.create_if_missing(self.path)
+        return access.open_to_read(self.path) if self.path.exists() else access.open_in_memory()
+
+    def _try_to_load(self) -> bool:
+        """A full disk is no reason not to read."""
+        try:
+            return self.load()
+        except _NotLoaded as error:
+            warnings.warn(str(error), stacklevel=1)
+            return False
 
     def load(self, patience: float = LOAD_PATIENCE_SECONDS) -> bool:
         """Move the inbox into the tables. False if others hold the file: the events then wait."""
@@ -101,17 +121,15 @@ class TraceStore:
 
     @contextmanager
     def _loaded(self, patience: float) -> Iterator[Connection | None]:
-        with self._turn("Storing the traces"):
-            access.create_if_missing(self.path)
-            with access.writing(self.path, patience) as db:
+        with self._turn("Storing the traces"), ExitStack() as stack:
+            try:
+                access.create_if_missing(self.path)
+                db = stack.enter_context(access.writing(self.path, patience))
                 if db is not None:
-                    try:
-                        loader.load(db, self.inbox)
-                    except (OSError, duckdb.IOException, duckdb.TransactionException) as error:
-                        raise StoreError(
-                            f"cannot load the inbox, which is kept: {error}"
-                        ) from error
-                yield db
+                    loader.load(db, self.inbox)
+            except _CANNOT_WRITE as error:
+                raise _NotLoaded(f"cannot load the inbox, which is kept: {error}") from error
+            yield db
 
     def rows(self, sql: str, parameters: Parameters = None) -> list[Row]:
         with self.connect() as db:
@@ -129,6 +147,7 @@ class TraceStore:
                 statements = db.extract_statements(sql)
                 if not statements:
                     raise BadInput("the query is empty")
+                self._altered |= any(s.type != duckdb.StatementType.SELECT for s in statements)
                 # A transaction that cannot write, even on a user's own read-write connection.
                 db.execute("BEGIN TRANSACTION READ ONLY")
                 yield db.execute(sql, parameters)

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from agentreach.process.files import private_folder, replacing, write_text
+from agentreach.process.progress import progress
 from agentreach.protocol.canonical import dump_json
 from agentreach.protocol.documents import Document, validate
 from agentreach.protocol.errors import BadInput
 from agentreach.state.shared_key import describe_key
 from agentreach.state.store import STATE_VERSION, StateStore, TaskRecord, require_version
-from agentreach.tracing.erasing import copy_store
+from agentreach.tracing.copying import BYTES_AT_A_TIME, snapshot
 from agentreach.tracing.store import TraceStore
 from agentreach.upkeep.outcome import Outcome, count
 from agentreach.workers.collecting import deliver
@@ -51,6 +52,7 @@ class BackedUp(Outcome):
         )
 
 
+@progress("Backing up")
 def back_up(store: StateStore, traces: TraceStore, private: Path, target: Path) -> BackedUp:
     """The folder appears whole or not at all."""
     if target.exists() and not (target.is_dir() and not any(target.iterdir())):
@@ -61,7 +63,8 @@ def back_up(store: StateStore, traces: TraceStore, private: Path, target: Path) 
         # State first. A trace that runs ahead can be cut back, but one that lags has a hole.
         tasks = _save_state(store, folder / STATE)
         traced = _save_traces(store, traces, Path(scratch, "traces"))
-        Path(scratch, "traces", TRACES).replace(folder / TRACES)
+        with replacing(folder / TRACES) as partial:
+            Path(scratch, "traces", TRACES).replace(partial)
         manifest = {
             "version": BACKUP_VERSION,
             "state_version": STATE_VERSION,
@@ -99,14 +102,23 @@ def _save_traces(store: StateStore, traces: TraceStore, folder: Path) -> int:
     copy = TraceStore(folder)
     # Those that workers have sent and nobody has collected yet.
     deliver(store.letters(BOX).values(), copy.inbox)
-    with traces.changing() as db, replacing(copy.path) as partial:
-        copy_store(db, partial)
+    # With the inbox loaded. From then on others can read, and only loading has to wait.
+    with traces.changing():
+        pass
+    with traces.connect() as db:
+        snapshot(db, traces.path, copy.path)
+    with copy.changing() as db:
+        db.execute("CHECKPOINT")
     return int(copy.rows("SELECT count(*) AS n FROM tasks")[0]["n"])
 
 
 def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    checksum = hashlib.sha256()
+    with progress(f"Checking {path.name}", path.stat().st_size) as advance, path.open("rb") as file:
+        while data := file.read(BYTES_AT_A_TIME):
+            checksum.update(data)
+            advance(len(data))
+    return checksum.hexdigest()
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -7,7 +7,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
+from agentreach.process.progress import progress
 from agentreach.protocol.errors import BadInput
+from agentreach.state.spool import Spool
 from agentreach.state.store import StateStore
 from agentreach.tracing.erasing import erase_tasks
 from agentreach.tracing.store import TraceStore
@@ -17,7 +19,7 @@ _SECONDS = {"h": 3600, "d": 86400, "w": 7 * 86400}
 
 # A task with no known time is not old.
 _CHOSEN = """
-SELECT task_id, batch FROM tasks
+SELECT task_id, batch, attributes ->> 'trace_id' FROM tasks
 WHERE (len($batches::VARCHAR[]) = 0 OR list_contains($batches::VARCHAR[], batch))
     AND ($before::DOUBLE IS NULL OR epoch(coalesce(ended_at, started_at)) < $before::DOUBLE)"""
 
@@ -46,6 +48,7 @@ class Pruned(Outcome):
         return "\n".join(lines)
 
 
+@progress("Pruning")
 def prune(
     store: StateStore,
     traces: TraceStore,
@@ -53,6 +56,7 @@ def prune(
     batches: Sequence[str],
     pinned: Collection[str],
     dry_run: bool,
+    spool: Spool | None = None,
 ) -> Pruned:
     """Given both an age and batches, only the old tasks of those batches go."""
     if older_than is None and not batches:
@@ -60,12 +64,17 @@ def prune(
     before = None if older_than is None else time.time() - _seconds(older_than)
     for batch in batches:
         traces.require_batch(batch)
-    rows = traces.rows(_CHOSEN, {"batches": list(batches), "before": before})
+    with traces.connect() as db:
+        rows = db.execute(_CHOSEN, {"batches": list(batches), "before": before}).fetchall()
     unfinished = {record.id for record in [*store.find("running"), *store.find("waiting")]}
-    loose = [row for row in rows if row["batch"] not in pinned]
-    doomed = {row["task_id"]: row["batch"] for row in loose if row["task_id"] not in unfinished}
+    loose = [row for row in rows if row[1] not in pinned]
+    doomed = {id: batch for id, batch, _ in loose if id not in unfinished}
     size = traces.path.stat().st_size
     if doomed and not dry_run:
+        # The spans first: they are only known by their tasks, and would bring them back.
+        if spool and (received := [trace for id, _, trace in loose if trace and id in doomed]):
+            spool.erase(received)
+            spool.scrub()
         erase_tasks(traces, doomed)
     by_batch = dict(sorted(Counter(doomed.values()).items()))
     kept = len(loose) - len(doomed), len(rows) - len(loose)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agentreach.privacy.redactor import KEY_VARIABLE
+from agentreach.process.progress import progress
 from agentreach.protocol.canonical import dump_json
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.events import TaskStatus
@@ -58,6 +59,7 @@ class Restored(Outcome):
         return "\n".join(lines)
 
 
+@progress("Restoring")
 def restore(
     store: StateStore, traces: TraceStore, private: Path, folder: Path, *, guarded: bool
 ) -> Restored:

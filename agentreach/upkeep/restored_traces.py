@@ -2,19 +2,20 @@
 
 import json
 import secrets
-import shutil
 import tempfile
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import duckdb
 from duckdb import DuckDBPyConnection as Connection
 
 from agentreach.protocol.canonical import dump_json
 from agentreach.runtime.run import TRANSITIONS_A_RUN
 from agentreach.state.store import TaskRecord
-from agentreach.tracing import loader, schema
+from agentreach.tracing import connections, copying, loader, schema
 from agentreach.tracing.inbox import all_or_nothing
 from agentreach.tracing.store import TraceStore, rows
 from agentreach.upkeep.backup import Saved
@@ -65,14 +66,20 @@ def merge(traces: TraceStore, saved: Path) -> int:
     with tempfile.TemporaryDirectory(prefix=".restore-", dir=traces.folder) as scratch:
         # A copy, since opening it may upgrade it.
         source = TraceStore(Path(scratch))
-        shutil.copyfile(saved, source.path)
+        copying.copy_file(saved, source.path)
         source.load()
+        (row,) = source.rows("SELECT count(*) AS tasks FROM tasks")
         with traces.changing() as db:
-            literal = str(source.path).replace("'", "''")
-            db.execute(f"ATTACH '{literal}' AS saved (READ_ONLY)")
+            if connections.is_alone(db) and rows(db, "FROM store WHERE loads = 0"):
+                with copying.replacing_store(db, traces.path) as fresh:
+                    source.path.replace(fresh)
+                return int(row["tasks"])
+            db.execute(f"ATTACH {connections.literal(source.path)} AS saved (READ_ONLY)")
             try:
                 return _copy_missing(db)
             finally:
+                with suppress(duckdb.Error):
+                    db.execute("ROLLBACK")
                 db.execute("DETACH saved")
 
 
@@ -86,8 +93,11 @@ def _copy_missing(db: Connection) -> int:
     )
     for table in schema.EVENT_TABLES:
         key = ", ".join(f'"{name}"' for name in table.key)
-        wanted = "task_id IN (FROM missing)" if "task_id" in table.key else "true"
-        _insert(db, table.name, f"ANTI JOIN {table.name} USING ({key}) WHERE {wanted}")
+        known, wanted = "true", "true"
+        if "task_id" in table.key:
+            known, wanted = "task_id IN (FROM partly)", "task_id IN (FROM missing)"
+        present = f"(FROM {table.name} WHERE {known})"
+        _insert(db, table.name, f"ANTI JOIN {present} USING ({key}) WHERE {wanted}")
     for name in schema.DERIVED_TABLES:
         _insert(db, name, "WHERE task_id IN (FROM missing)")
     # The workspace had the end of these without their start.

@@ -117,9 +117,7 @@ def _multiply(seed: Path, ws: ar.Workspace, tasks: int) -> None:
     with ws.traces.changing() as db:
         db.execute(f"ATTACH {literal(seed / 'traces' / 'traces.duckdb')} AS seed (READ_ONLY)")
         loads = _plan(db, tasks)
-        db.execute(
-            "INSERT INTO definitions BY NAME SELECT hash, text, 1 AS load FROM seed.definitions"
-        )
+        db.execute("INSERT INTO definitions SELECT hash, text, 1 FROM seed.definitions")
         keys = {table.name: table.key for table in schema.task_tables()}
         for name, key in (keys | dict.fromkeys(schema.DERIVED_TABLES, ("task_id",))).items():
             for first in range(1, loads + 1, LOADS_AT_A_TIME):
@@ -127,6 +125,7 @@ def _multiply(seed: Path, ws: ar.Workspace, tasks: int) -> None:
         for name in ("task_starts", "tasks"):
             db.execute(_ROLL_OUT.format(name))
         db.execute("UPDATE store SET loads = ?", [loads])
+        db.execute("DETACH seed")
 
 
 def _plan(db: Connection, tasks: int) -> int:
