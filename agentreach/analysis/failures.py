@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from agentreach.analysis import wording as say
 from agentreach.analysis.loops import LOOP_CAUSES, Call, Loop, find_loops, read_calls
 from agentreach.analysis.result import Result
-from agentreach.analysis.tasks import AMONG_IDS, TaskRow, batch_rows, failed_checks, ids_of
+from agentreach.analysis.scope import Scope
+from agentreach.analysis.tasks import LABEL, failed_checks
 from agentreach.tracing.store import Row, TraceStore
 
 if TYPE_CHECKING:
@@ -62,6 +63,28 @@ class Failure(NamedTuple):
     position: int | None
     loop: bool
     request: str
+    label: str | None = None
+    """The note of a reviewer who labelled the task as failed. It may be empty."""
+
+
+class _Ending(NamedTuple):
+    task_id: str
+    case_id: str
+    status: str
+    error_code: str
+    steps: int
+    reason: str
+    request: str
+
+
+_ENDINGS = """
+    SELECT
+        task_id, case_id, status, coalesce(error_code, ''), steps, coalesce(reason, ''),
+        coalesce(left(request, 300), '')
+    FROM tasks ORDER BY case_id, started_at, task_id"""
+_WITHOUT_OUTCOME = """
+    SELECT count(*) FILTER (status = 'diverged'), count(*) FILTER (completed AND passed IS NULL)
+    FROM tasks"""
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,6 +110,10 @@ class Failures(Result):
             groups.setdefault((failure.party, failure.cause), []).append(failure)
         return sorted(groups.values(), key=len, reverse=True)
 
+    @cached_property
+    def labelled(self) -> int:
+        return sum(failure.label is not None for failure in self.failures)
+
     @property
     def by_party(self) -> dict[Party, int]:
         counts = Counter(failure.party for failure in self.failures)
@@ -97,6 +124,8 @@ class Failures(Result):
         parties = ", ".join(f"{party} {n:,}" for party, n in self.by_party.items())
         text = f"{len(self.failures):,} of {say.counted(self.tasks, 'task')} failed"
         text += f": {parties}." if self.failures else "."
+        if self.labelled:
+            text += f" A reviewer labelled {self.labelled:,} as failed."
         if self.loops:
             text += f" {say.counted(len(self.loops), 'task')} looped."
         if self.diverged:
@@ -112,6 +141,10 @@ class Failures(Result):
             lines.append(f"  {len(group):5,}  {first.party}: {first.cause}")
             evidence = say.shortened(" ".join(first.evidence.split()), 160)
             lines.append(f"         as in {first.task_id}: {evidence}")
+            notes = [failure for failure in group if failure.label][:1]
+            lines += [
+                f"         {f.task_id} is labelled: {' '.join(str(f.label).split())}" for f in notes
+            ]
         lines += [f"  and {len(self.causes) - 15:,} rarer causes"] if self.causes[15:] else []
         return "\n".join(lines)
 
@@ -140,47 +173,38 @@ class Failures(Result):
 
 def find_failures(store: TraceStore, batch: str) -> Failures:
     with store.connect():
-        tasks = batch_rows(store, batch)
-        failures, loops = explain_failures(store, tasks)
-    diverged = sum(task.status == "diverged" for task in tasks)
-    unscored = sum(task.status == "done" and task.passed is None for task in tasks)
-    return Failures(batch, len(tasks), diverged, unscored, failures, loops)
+        scope = Scope.of_batches(store, batch)
+        ((diverged, unscored),) = scope.read(_WITHOUT_OUTCOME)
+        loops = find_loops(scope)
+        failures = explain_failures(scope.where("finished AND NOT completed"), loops)
+    return Failures(batch, scope.tasks, diverged, unscored, failures, loops)
 
 
-def explain_failures(
-    store: TraceStore, tasks: Sequence[TaskRow]
-) -> tuple[list[Failure], dict[str, Loop]]:
-    """The failures among some tasks, and the loops of all of them."""
-    with store.connect():
-        failed = [task for task in tasks if task.finished and not task.completed]
-        loops = find_loops(store, tasks)
-        calls, checks = read_calls(store, failed), failed_checks(store, failed)
-        query = (
-            f"SELECT task_id, reason, left(request, 300) AS request FROM tasks WHERE {AMONG_IDS}"
-        )
-        texts = {row["task_id"]: row for row in store.rows(query, ids_of(failed))}
-    failures = []
-    for task in failed:
-        id, text = task.task_id, texts[task.task_id]
-        party, cause, evidence, position = _blame(
-            task, text["reason"] or "", calls.get(id, []), loops.get(id), checks.get(id, [])
-        )
-        evidence, request = say.shortened(evidence, 600), text["request"] or ""
-        failures.append(
-            Failure(id, task.case_id, party, cause, evidence, position, id in loops, request)
-        )
-    return failures, loops
+def explain_failures(failed: Scope, loops: dict[str, Loop]) -> list[Failure]:
+    endings = {row[0]: _Ending(*row) for row in failed.read(_ENDINGS)}
+    checks = failed_checks(failed)
+
+    def explain(id: str, calls: Sequence[Call]) -> Failure:
+        task, own = endings[id], checks.get(id, [])
+        # A label confirms the checks that failed, and is the cause only where none did.
+        scored = [check for check in own if check[0] != LABEL] or own
+        party, cause, evidence, position = _blame(task, calls, loops.get(id), scored)
+        facts = say.shortened(evidence, 600), position, id in loops, task.request
+        return Failure(id, task.case_id, party, cause, *facts, dict(own).get(LABEL))
+
+    with_calls: dict[str, Failure] = {}
+    failed.in_parts(
+        "Explaining the failures",
+        lambda part: with_calls.update((id, explain(id, calls)) for id, calls in read_calls(part)),
+    )
+    return [with_calls.get(id) or explain(id, []) for id in endings]
 
 
 def _blame(
-    task: TaskRow,
-    reason: str,
-    calls: Sequence[Call],
-    loop: Loop | None,
-    checks: Sequence[tuple[str, str]],
+    task: _Ending, calls: Sequence[Call], loop: Loop | None, checks: Sequence[tuple[str, str]]
 ) -> Blame:
     """The first of these that applies is the likeliest root of the others."""
-    code = task.error_code or ""
+    code, reason = task.error_code, task.reason
     if code in _MODEL_ENDINGS:
         return Blame("model", _MODEL_ENDINGS[code], reason)
     if loop:

@@ -1,7 +1,7 @@
 """The five headline metrics of running agents, overall and broken down."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, get_args
@@ -10,8 +10,8 @@ from agentreach.analysis import wording as say
 from agentreach.analysis.failures import LIMITS
 from agentreach.analysis.loops import find_loops
 from agentreach.analysis.result import Result
-from agentreach.analysis.statistics import quantile
-from agentreach.analysis.tasks import AMONG_IDS, Effort, TaskRow, batch_rows, ids_of, ratio
+from agentreach.analysis.scope import Scope
+from agentreach.analysis.tasks import Effort, ratio
 from agentreach.protocol.documents import suggest
 from agentreach.protocol.errors import BadInput
 from agentreach.tracing.store import Row, TraceStore
@@ -30,21 +30,39 @@ METRICS: dict[str, tuple[str, Callable[[float | None], str]]] = {
     "p95_latency_ms": ("P95 latency", say.duration),
 }
 
-# A call that never ran, or whose result nobody saw, says nothing of the tool.
-_USES = f"""
+_ALL = "SELECT task_id, '' AS name FROM tasks"
+_WHEN = (
+    f"SELECT task_id, coalesce(strftime(started_at, '{{}}'), '{say.UNKNOWN}') AS name FROM tasks"
+)
+_MEMBERS = {
+    "tool": "SELECT DISTINCT task_id, coalesce(tool, '') AS name FROM tool_calls",
+    "tag": """SELECT task_id, unnest(if(tags = [], ['(no tag)'], list_distinct(tags))) AS name
+        FROM tasks""",
+    "version": f"SELECT task_id, if(version = '', '{say.UNKNOWN}', version) AS name FROM tasks",
+    "hour": _WHEN.format("%a %H:00"),
+    "day": _WHEN.format("%Y-%m-%d"),
+}
+_TASKS = f"""
     SELECT
-        task_id, coalesce(tool, ''),
-        count(*) FILTER (status IN ('ok', 'error', 'timeout') AND really),
-        count(*) FILTER (status = 'ok' AND really),
-        list(latency_ms) FILTER (really AND latency_ms IS NOT NULL)
+        name, count(*) AS tasks, count(*) FILTER (finished) AS finished, count(passed) AS scored,
+        count(*) FILTER (completed) AS completed, count(*) FILTER (odd) AS abnormal,
+        -- A task that is parked on an unknown write has not finished, and is abnormal already.
+        count(*) FILTER (finished OR odd) AS judged, {Effort.columns("finished")}
     FROM (
-        SELECT *, coalesce(answered_by, '') NOT IN ('stub', 'repeat', 'edit') AS really
-        FROM tool_calls WHERE {AMONG_IDS}
-    ) GROUP BY ALL"""
-_IN_DOUBT = f"""
-    SELECT task_id FROM notes WHERE topic = 'outcome_unknown' AND {AMONG_IDS}
-    UNION SELECT task_id FROM tool_calls
-    WHERE status = 'unknown' AND effect = 'write' AND {AMONG_IDS}"""
+        SELECT *, task_id IN (SELECT unnest($odd::JSON::VARCHAR[])) AS odd FROM tasks
+    ) JOIN ({{}}) USING (task_id)
+    GROUP BY name"""
+# A call that never ran, or whose result nobody saw, says nothing of the tool.
+_CALLS = """
+    SELECT
+        {name}, count(*) FILTER (status IN ('ok', 'error', 'timeout')),
+        count(*) FILTER (status = 'ok'), quantile_cont(latency_ms, 0.95)
+    FROM tool_calls JOIN ({members}) USING (task_id)
+    WHERE coalesce(answered_by, '') NOT IN ('stub', 'repeat', 'edit') GROUP BY ALL"""
+_ODD = """
+    SELECT task_id FROM tasks WHERE list_contains($limits, error_code)
+    UNION SELECT task_id FROM notes WHERE topic = 'outcome_unknown'
+    UNION SELECT task_id FROM tool_calls WHERE status = 'unknown' AND effect = 'write'"""
 
 
 @dataclass(frozen=True)
@@ -71,63 +89,50 @@ class Metrics:
         return [show(getattr(self, name)) for name, (_, show) in METRICS.items()]
 
 
-def _period_format(tasks: Sequence[TaskRow]) -> str:
-    """Names the minute, hour, day or month: the finest of which the tasks span no more than 120."""
-    times = [task.started_at for task in tasks if task.started_at]
-    span = max(times) - min(times) if times else timedelta()
-    formats = {"minutes": "%Y-%m-%d %H:%M", "hours": "%Y-%m-%d %H:00", "days": "%Y-%m-%d"}
-    return next((f for unit, f in formats.items() if span <= timedelta(**{unit: 120})), "%Y-%m")
+_NOTHING = Metrics(0, 0, 0, 0, 0, 0, None, None, None, None, None, None)
 
 
 class Meter:
-    """Reads once what the metrics of any part of some tasks need."""
+    """Finds the abnormal tasks once, for the metrics of all the tasks and of their groups."""
 
-    def __init__(self, store: TraceStore, tasks: Sequence[TaskRow]) -> None:
-        self._period = _period_format(tasks)
-        self.uses: defaultdict[str, dict[str, tuple[int, int, list[float]]]] = defaultdict(dict)
-        with store.connect() as db:
-            ids = ids_of(tasks)
-            for task, tool, calls, successes, times in db.execute(_USES, ids).fetchall():
-                self.uses[task][tool] = (calls, successes, times or [])
-            self.abnormal = {task for (task,) in db.execute(_IN_DOUBT, ids).fetchall()}
-            self.abnormal |= find_loops(store, tasks).keys()
-        self.abnormal |= {task.task_id for task in tasks if task.error_code in LIMITS}
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        odd = [task for (task,) in scope.read(_ODD, limits=list(LIMITS))]
+        self._odd = json.dumps([*odd, *find_loops(scope)])
 
-    def measure(self, tasks: Sequence[TaskRow], tool: str | None = None) -> Metrics:
-        finished = [task for task in tasks if task.finished]
-        # A task that is parked on an unknown write has not finished, and is abnormal already.
-        judged = [task for task in tasks if task.finished or task.task_id in self.abnormal]
-        abnormal = sum(task.task_id in self.abnormal for task in judged)
-        completed = sum(task.completed for task in finished)
-        uses = [u for t in tasks for n, u in self.uses[t.task_id].items() if tool in (None, n)]
-        calls, effort = sum(use[0] for use in uses), Effort.of(finished)
-        return Metrics(
-            tasks=len(tasks),
-            finished=len(finished),
-            scored=sum(task.passed is not None for task in finished),
-            completed=completed,
-            abnormal=abnormal,
-            tool_calls=calls,
-            completion_rate=ratio(completed, len(finished)),
-            tool_success_rate=ratio(sum(use[1] for use in uses), calls),
-            abnormal_rate=ratio(abnormal, len(judged)),
-            cost_per_task_usd=effort.cost_per_task_usd,
-            p95_latency_ms=effort.p95_latency_ms,
-            p95_tool_latency_ms=quantile((time for use in uses for time in use[2]), 0.95),
-        )
+    def overall(self) -> Metrics:
+        return self._measure(_ALL).get("", _NOTHING)
 
-    def groups_of(self, task: TaskRow, by: Breakdown) -> Iterable[str]:
-        if by == "tool":
-            return self.uses[task.task_id]
-        if by == "tag":
-            return set(task.tags) or ["(no tag)"]
-        if by == "version" or task.started_at is None:
-            return [(by == "version" and task.version) or say.UNKNOWN]
-        if by == "time":
-            return [task.started_at.strftime(self._period)]
-        if by == "day":
-            return [task.started_at.date().isoformat()]
-        return [f"{WEEKDAYS[task.started_at.weekday()]} {task.started_at.hour:02}:00"]
+    def by(self, breakdown: Breakdown) -> dict[str, Metrics]:
+        members = _MEMBERS.get(breakdown) or _WHEN.format(self._period())
+        return self._measure(members, by_tool=breakdown == "tool")
+
+    def _period(self) -> str:
+        """Names the minute, hour, day or month: the finest of which there are at most 120."""
+        ((first, last),) = self._scope.read("SELECT min(started_at), max(started_at) FROM tasks")
+        span = last - first if first else timedelta()
+        formats = {"minutes": "%Y-%m-%d %H:%M", "hours": "%Y-%m-%d %H:00", "days": "%Y-%m-%d"}
+        return next((f for unit, f in formats.items() if span <= timedelta(**{unit: 120})), "%Y-%m")
+
+    def _measure(self, members: str, by_tool: bool = False) -> dict[str, Metrics]:
+        name, callers = ("coalesce(tool, '')", _ALL) if by_tool else ("name", members)
+        calls = {
+            n: rest for n, *rest in self._scope.read(_CALLS.format(name=name, members=callers))
+        }
+        rows = self._scope.rows(_TASKS.format(members), odd=self._odd)
+        return {row["name"]: _metrics(row, *calls.get(row["name"], (0, 0, None))) for row in rows}
+
+
+def _metrics(tasks: Row, calls: int, successes: int, p95_tool_latency_ms: float | None) -> Metrics:
+    counts = ("tasks", "finished", "scored", "completed", "abnormal")
+    return Metrics(
+        **{name: tasks[name] for name in (*counts, "cost_per_task_usd", "p95_latency_ms")},
+        tool_calls=calls,
+        completion_rate=ratio(tasks["completed"], tasks["finished"]),
+        tool_success_rate=ratio(successes, calls),
+        abnormal_rate=ratio(tasks["abnormal"], tasks["judged"]),
+        p95_tool_latency_ms=p95_tool_latency_ms,
+    )
 
 
 @dataclass(frozen=True, repr=False)
@@ -194,20 +199,12 @@ def measure_health(store: TraceStore, batch: str, by: Breakdown) -> Health:
     if by not in get_args(Breakdown):
         raise BadInput(f"cannot break down by {by!r}; {suggest(by, get_args(Breakdown))}")
     with store.connect():
-        tasks = batch_rows(store, batch)
-        meter = Meter(store, tasks)
-    members = defaultdict(list)
-    for task in tasks:
-        for name in meter.groups_of(task, by):
-            members[name].append(task)
+        meter = Meter(Scope.of_batches(store, batch))
+        overall, groups = meter.overall(), meter.by(by)
 
     def order(name: str) -> tuple[int, str]:
         if by == "hour":
             return (*WEEKDAYS, name[:3]).index(name[:3]), name
-        return 0 if by in ("day", "time") else -len(members[name]), name
+        return 0 if by in ("day", "time") else -groups[name].tasks, name
 
-    groups = {
-        name: meter.measure(members[name], name if by == "tool" else None)
-        for name in sorted(members, key=order)
-    }
-    return Health(batch, meter.measure(tasks), by, groups)
+    return Health(batch, overall, by, {name: groups[name] for name in sorted(groups, key=order)})

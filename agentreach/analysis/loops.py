@@ -1,15 +1,16 @@
 """Find the tasks that go round in circles, and what probably kept them there."""
 
+import json
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator
 from itertools import groupby, takewhile
 from typing import Literal, NamedTuple
 
 from agentreach.analysis.diff.volatile import without_generated
 from agentreach.analysis.fields import parsed, tool_result
-from agentreach.analysis.tasks import AMONG_IDS, TaskRow, ids_of
+from agentreach.analysis.scope import AMONG_IDS, Scope
 from agentreach.protocol.canonical import canonical_json
-from agentreach.tracing.store import TraceStore
 
 ROUNDS = 3
 LONGEST_CYCLE = 4
@@ -24,25 +25,31 @@ LOOP_CAUSES: dict[LoopCause, str] = {
 }
 _CUT_SHORT = re.compile(r"[\[(<]\W*(output |result )?truncated|truncated\W*$", re.IGNORECASE)
 
-_CALLS = f"""
-    WITH own AS (FROM steps WHERE {AMONG_IDS})
+_CALLS = """
     SELECT
-        task_id, thread, position, coalesce(tool, ''), args, text, status, error_code,
+        task_id, thread, position, coalesce(tool, ''), args, result, status, error_code,
         coalesce(error, ''), coalesce(complete, true), coalesce(empty, false), turn, context,
         source <> 'agentreach'
     FROM (
         SELECT
             *,
+            CASE WHEN kind = 'tool_call' THEN text END AS result,
             count(*) FILTER (role = 'user' AND copied IS NOT true) OVER so_far AS turn,
             last_value(context_messages IGNORE NULLS) OVER so_far AS context
-        FROM own WINDOW so_far AS (PARTITION BY task_id, thread ORDER BY position)
+        FROM steps WINDOW so_far AS (PARTITION BY task_id, thread ORDER BY position)
     ) JOIN (SELECT task_id, source FROM tasks) USING (task_id)
     WHERE kind = 'tool_call' ORDER BY task_id, thread, position"""
-_REPETITIVE = f"""
-    SELECT DISTINCT task_id FROM (
-        SELECT task_id FROM tool_calls WHERE {AMONG_IDS}
-        GROUP BY task_id, thread, tool, length(args) HAVING count(*) >= {ROUNDS}
-    )"""
+# Equal arguments have the same characters, whatever the order of their keys.
+_SUSPECTS = f"""
+    SELECT task_id, true FROM tasks WHERE error_code = 'ERR_STEP_LIMIT' AND tool_calls >= {ROUNDS}
+    UNION ALL
+    SELECT task_id, false FROM (
+        SELECT task_id, thread, tool, args FROM tool_calls
+        WHERE task_id IN (SELECT task_id FROM tasks WHERE tool_calls >= {ROUNDS})
+        QUALIFY count(*) OVER (PARTITION BY task_id, thread, tool, length(args)) >= {ROUNDS}
+    )
+    GROUP BY task_id, thread, tool, hash(list_sort(string_split(args, '')))
+    HAVING count(*) >= {ROUNDS}"""
 
 
 class Call(NamedTuple):
@@ -74,13 +81,16 @@ class Call(NamedTuple):
         return "empty" if self.empty or holds_nothing or value in ("", [], {}) else None
 
     @property
-    def gist(self) -> tuple[str, str, str]:
-        """Equal for calls that asked the same and learnt nothing new."""
+    def question(self) -> tuple[str, str]:
+        return self.tool, canonical_json(parsed(self.args))
+
+    @property
+    def answer(self) -> str:
+        """Equal for calls that learnt nothing new."""
         result = parsed(self.result)
         if isinstance(result, dict) and {"status", "data", "error"} <= result.keys():
             result = [result["data"], result["error"]]
-        asked = canonical_json(parsed(self.args))
-        return self.tool, asked, without_generated(canonical_json(result))
+        return without_generated(canonical_json(result))
 
 
 class Loop(NamedTuple):
@@ -91,29 +101,39 @@ class Loop(NamedTuple):
     """The call that shows the cause."""
 
 
-def read_calls(store: TraceStore, tasks: Sequence[TaskRow]) -> dict[str, list[Call]]:
-    with store.connect() as db:
-        calls = map(Call._make, db.execute(_CALLS, ids_of(tasks)).fetchall())
-    return {task: list(own) for task, own in groupby(calls, lambda call: call.task_id)}
+def read_calls(scope: Scope) -> Iterator[tuple[str, list[Call]]]:
+    """One task's at a time."""
+    calls = map(Call._make, scope.stream(_CALLS))
+    return ((task, list(own)) for task, own in groupby(calls, lambda call: call.task_id))
 
 
-def find_loops(store: TraceStore, tasks: Sequence[TaskRow]) -> dict[str, Loop]:
-    busy = [task for task in tasks if task.tool_calls >= ROUNDS]
-    repetitive = {row["task_id"] for row in store.rows(_REPETITIVE, ids_of(busy))}
-    stopped = {task.task_id for task in busy if task.error_code == "ERR_STEP_LIMIT"}
-    suspects = [task for task in busy if task.task_id in repetitive or task.task_id in stopped]
+def find_loops(scope: Scope) -> dict[str, Loop]:
+    if not (found := scope.read(_SUSPECTS)):
+        return {}
+    stopped = {task for task, at_the_limit in found if at_the_limit}
+    suspects = scope.where(
+        AMONG_IDS.replace("$ids", "$suspects"), suspects=json.dumps([task for task, _ in found])
+    )
     loops = {}
-    for task, calls in read_calls(store, suspects).items():
-        turns = (list(turn) for _, turn in groupby(calls, lambda call: (call.thread, call.turn)))
-        loop = next(filter(None, map(_cycle, turns)), None)
-        if loop := loop or (_fruitless_tail(calls) if task in stopped else None):
-            loops[task] = loop
-    return loops
+
+    def look(part: Scope) -> None:
+        for task, calls in read_calls(part):
+            turns = (list(turn) for _, turn in groupby(calls, lambda c: (c.thread, c.turn)))
+            loop = next(filter(None, map(_cycle, turns)), None)
+            if loop := loop or (_fruitless_tail(calls) if task in stopped else None):
+                loops[task] = loop
+
+    suspects.in_parts("Looking for loops", look)
+    return dict(sorted(loops.items()))
 
 
 def _cycle(calls: list[Call]) -> Loop | None:
     """The same few calls, with the same results, for several rounds in a row."""
-    gists = [call.gist for call in calls]
+    asked = Counter(questions := [call.question for call in calls])
+    gists = [
+        (*question, call.answer if asked[question] >= ROUNDS else "")
+        for question, call in zip(questions, calls, strict=True)
+    ]
     last_answer = {gist[:2]: gist for gist in gists}
     for period in range(1, LONGEST_CYCLE + 1):
         start = 0

@@ -1,6 +1,6 @@
 """Whether a rollout's candidate has earned the next stage, judged from its traces."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from itertools import pairwise
@@ -10,9 +10,10 @@ from agentreach.analysis import wording as say
 from agentreach.analysis.health import Meter, Metrics
 from agentreach.analysis.red_lines import find_red_lines, unchecked_scorers
 from agentreach.analysis.result import Result
+from agentreach.analysis.scope import Scope
 from agentreach.analysis.settings import STAGE_SHARES, RedLineSettings, RolloutSettings, Stage
 from agentreach.analysis.statistics import share_interval
-from agentreach.analysis.tasks import TaskRow, ratio, read_rows, tally
+from agentreach.analysis.tasks import ratio
 from agentreach.tracing.store import Row, TraceStore
 
 Advice = Literal["advance", "hold", "roll back"]
@@ -20,7 +21,16 @@ Advice = Literal["advance", "hold", "roll back"]
 EXIT_CODES: dict[Advice, int] = {"advance": 0, "roll back": 1, "hold": 3}
 LEAST_TOOL_SUCCESS = 0.5
 """A task ends normally however its tools fare, so completion alone can hide broken ones."""
-_ARM = "(attributes ->> 'rollout') = ? AND (attributes ->> 'arm') = ?"
+_COUNTS = """
+    SELECT
+        count(*) AS tasks, count(*) FILTER (finished) AS finished, count(passed) AS scored,
+        count(*) FILTER (completed) AS completed,
+        -- A task whose process died never finishes, and must not drop out of the rate unseen.
+        count(*) FILTER (status IN ('running', 'diverged')) AS unfinished,
+        count(latency_ms) FILTER (finished) AS timed,
+        count(*) FILTER (finished AND latency_ms > $most) AS slow,
+        min(started_at) AS began
+    FROM tasks WHERE $tag IS NULL OR list_contains(tags, $tag)"""
 
 
 class Check(NamedTuple):
@@ -92,43 +102,47 @@ class RolloutStatus(Result):
 def rollout_status(
     store: TraceStore, settings: RolloutSettings, red_lines: RedLineSettings
 ) -> RolloutStatus:
-    at_stage = f"{_ARM} AND (attributes ->> 'stage') = ?"
     with store.connect():
-        arms = ("candidate", "live")
+        rollout = Scope.of_all(store).where(
+            "(attributes ->> 'rollout') = $name", name=settings.name
+        )
+        arms = [
+            rollout.where("(attributes ->> 'arm') = $arm", arm=a) for a in ("candidate", "live")
+        ]
         # A red line counts from whichever stage it was crossed in.
-        ever, live_ever = (read_rows(store, _ARM, [settings.name, arm]) for arm in arms)
-        crossed = find_red_lines(store, ever, live_ever, red_lines)
-        unchecked = unchecked_scorers(store, ever, red_lines)
-        tasks, live = (read_rows(store, at_stage, [settings.name, a, settings.stage]) for a in arms)
-        meter = Meter(store, tasks + live)
+        crossed = find_red_lines(arms[0], arms[1], red_lines)
+        unchecked = unchecked_scorers(arms[0], red_lines)
+        now = [arm.where("(attributes ->> 'stage') = $stage", stage=settings.stage) for arm in arms]
+        candidate, live = (Meter(arm).overall() for arm in now)
+        earned = [Check("Stage", "off", "a stage that reaches users", "hold")]
+        if settings.stage != "off":
+            earned = list(_Stage(now[0], candidate, settings).checks())
     checks = [Check("Red line", line.deed, "none", "roll back") for line in crossed]
     checks += [Check(f"Red line {name}", "never scored", "a score", "hold") for name in unchecked]
     checks = checks or [Check("Red lines", "none", "none", "advance")]
-    if settings.stage == "off":
-        checks.append(Check("Stage", "off", "a stage that reaches users", "hold"))
-    else:
-        checks += _Stage(tasks, meter, settings).checks()
-    return RolloutStatus(
-        settings.name, settings.stage, checks, meter.measure(tasks), meter.measure(live)
-    )
+    return RolloutStatus(settings.name, settings.stage, checks + earned, candidate, live)
 
 
 class _Stage:
     """A missed threshold holds. It rolls back when chance cannot explain the miss."""
 
-    def __init__(self, tasks: Sequence[TaskRow], meter: Meter, settings: RolloutSettings) -> None:
-        self.tasks, self.settings = tasks, settings
-        self.metrics = meter.measure(tasks)
-        self.enough = self.metrics.finished >= settings.min_tasks
+    def __init__(self, scope: Scope, metrics: Metrics, settings: RolloutSettings) -> None:
+        self.scope, self.metrics, self.settings = scope, metrics, settings
+        self.counts = self._count()
+        self.enough = metrics.finished >= settings.min_tasks
+
+    def _count(self, tag: str | None = None) -> Row:
+        most = 1000 * self.settings.max_p95_latency_seconds
+        return self.scope.rows(_COUNTS, tag=tag, most=most)[0]
 
     def checks(self) -> Iterator[Check]:
         limits = self.settings
         yield self._days()
         required = f"at least {limits.min_tasks:,}"
         yield Check("Finished tasks", f"{self.metrics.finished:,}", required, _met(self.enough))
-        yield self._completion("Completion", self.tasks, limits.min_completion)
+        yield self._completion("Completion", self.counts, limits.min_completion)
         for tag in ("simple", "complex"):
-            if tagged := [task for task in self.tasks if tag in task.tags]:
+            if (tagged := self._count(tag))["tasks"]:
                 least = getattr(limits, f"min_completion_{tag}")
                 yield self._completion(f"Completion of {tag} tasks", tagged, least)
         yield self._latency()
@@ -145,19 +159,18 @@ class _Stage:
 
     def _days(self) -> Check:
         now = datetime.now(UTC).replace(tzinfo=None)
-        began = min((task.started_at for task in self.tasks if task.started_at), default=now)
+        began = self.counts["began"] or now
         days, least = (now - began).total_seconds() / 86400, self.settings.min_days
         shown = f"{int(10 * days) / 10:g}"
         return Check("Days at this stage", shown, f"at least {least:g}", _met(days >= least))
 
-    def _completion(self, name: str, tasks: Sequence[TaskRow], least: float) -> Check:
-        finished = sum(task.finished for task in tasks)
-        completed = sum(task.completed for task in tasks)
-        # A task whose process died never finishes, and must not drop out of the rate unseen.
-        unfinished = sum(task.status in ("running", "diverged") for task in tasks)
+    def _completion(self, name: str, counts: Row, least: float) -> Check:
+        finished, completed, unfinished = (
+            counts[n] for n in ("finished", "completed", "unfinished")
+        )
         value = say.percent(ratio(completed, finished))
         if finished:
-            value += f" of {finished:,} ({tally(tasks)[1]:,} scored)"
+            value += f" of {finished:,} ({counts['scored']:,} scored)"
         value += f", and {unfinished:,} unfinished" if unfinished else ""
         met = (ratio(completed, finished + unfinished) or 0) >= least - 1e-12
         advice = self._advice(met, finished - completed, finished, 1 - least)
@@ -165,9 +178,8 @@ class _Stage:
 
     def _latency(self) -> Check:
         most, p95 = 1000 * self.settings.max_p95_latency_seconds, self.metrics.p95_latency_ms
-        times = [t.latency_ms for t in self.tasks if t.finished and t.latency_ms is not None]
-        slow = sum(time > most for time in times)
-        advice = self._advice(p95 is not None and p95 <= most, slow, len(times), 0.05)
+        met = p95 is not None and p95 <= most
+        advice = self._advice(met, self.counts["slow"], self.counts["timed"], 0.05)
         return Check("P95 latency", say.duration(p95), f"at most {say.duration(most)}", advice)
 
     def _abnormal(self) -> Check:

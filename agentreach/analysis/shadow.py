@@ -14,26 +14,31 @@ from agentreach.analysis.diff.steps import written
 from agentreach.analysis.fields import FieldChange, Rules, parsed, shown
 from agentreach.analysis.red_lines import effects_are_known
 from agentreach.analysis.result import Result
+from agentreach.analysis.scope import Scope
 from agentreach.analysis.settings import DiffSettings
 from agentreach.analysis.statistics import share_interval
-from agentreach.analysis.tasks import AMONG_IDS, Effort, TaskRow, batch_rows, by_case, ids_of, ratio
+from agentreach.analysis.tasks import Effort, TaskRow, by_case, ratio, read_rows
 from agentreach.analysis.verdict import Figures, effort_figures
+from agentreach.process.progress import waiting
 from agentreach.protocol.messages import ToolCall
 from agentreach.tracing.store import Row, TraceStore
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
-_TEXTS = f"SELECT task_id, left(request, 300), output FROM tasks WHERE {AMONG_IDS}"
+PAIRS_AT_A_TIME = 2000
+
+_TEXTS = "SELECT task_id, left(request, 300), output FROM tasks"
+_EFFORT = f"SELECT {Effort.columns()} FROM tasks"
 # A write counts when it was meant to run: the agent chose no refusal and no gap in a recording.
-_CALLS = f"""
+_CALLS = """
     SELECT
         task_id, coalesce(tool, ''), args,
         coalesce(effect = 'write' AND coalesce(answered_by, '') <> 'repeat'
             AND (status IN ('rejected', 'missing') OR coalesce(answered_by, '') <> 'gateway'),
             false),
         status
-    FROM tool_calls WHERE {AMONG_IDS} ORDER BY thread, position"""
+    FROM tool_calls ORDER BY thread, position"""
 
 ASPECTS = {"agrees": "Everything", "writes": "Writes", "calls": "Tool calls", "output": "Output"}
 
@@ -112,6 +117,8 @@ class ShadowDiff(Result):
     """Those with other writes first. A shadow that crashed or never ended disagrees in all."""
     effects_known: bool
     """False for imported traces that do not say which tools write."""
+    efforts: list[Effort]
+    """Of live and of the shadow, over the pairs whose shadow ended."""
 
     @cached_property
     def agreeing(self) -> dict[str, int]:
@@ -122,7 +129,7 @@ class ShadowDiff(Result):
     def agreement(self) -> float | None:
         return ratio(self.agreeing["agrees"], len(self.pairs))
 
-    @property
+    @cached_property
     def disagreements(self) -> list[ShadowPair]:
         return [pair for pair in self.pairs if not pair.agrees_in("agrees")]
 
@@ -140,10 +147,7 @@ class ShadowDiff(Result):
 
     @cached_property
     def figures(self) -> dict[str, Figures]:
-        ended = [pair for pair in self.pairs if pair.shadow.finished]
-        figures = effort_figures(
-            Effort.of([pair.live for pair in ended]), Effort.of([pair.shadow for pair in ended])
-        )
+        figures = effort_figures(*self.efforts)
         del figures["cost_per_passed_task_usd"]
         return figures
 
@@ -175,12 +179,13 @@ class ShadowDiff(Result):
         return [("", self.live, self.shadow, "Change"), *(f.cells() for f in self.figures.values())]
 
     def __str__(self) -> str:
-        writes = [f"  {p.live.task_id}: {write}" for p in self.pairs for write in p.writes]
+        writes = [(pair.live.task_id, write) for pair in self.pairs for write in pair.writes]
         parts = [f"{self.shadow} beside {self.live}: {self.overview}"]
         if self.pairs:
             parts += [say.aligned(self.agreement_lines()), say.aligned(self.lines())]
         if writes:
-            parts.append("\n".join([f"Writes that differ ({len(writes):,}):", *writes[:15]]))
+            first = (f"  {task}: {write}" for task, write in writes[:15])
+            parts.append("\n".join([f"Writes that differ ({len(writes):,}):", *first]))
         return "\n\n".join([*parts, *[say.SYNTHETIC] * self.synthetic])
 
     def to_json(self) -> dict[str, Any]:
@@ -206,6 +211,9 @@ class ShadowDiff(Result):
         return self._draw("charts.shadow_spread", figure_name="cost_usd")
 
 
+_Couple = tuple[TaskRow, TaskRow]
+
+
 class _Call(NamedTuple):
     tool: str
     args: dict[str, Any]
@@ -214,27 +222,44 @@ class _Call(NamedTuple):
 
 
 def compare_shadow(store: TraceStore, live: str, shadow: str, settings: DiffSettings) -> ShadowDiff:
-    rules = Rules(settings)
-    calls = defaultdict(list)
-    with store.connect() as db:
-        live_tasks, shadows = batch_rows(store, live), batch_rows(store, shadow)
+    with store.connect():
+        live_tasks, shadows = (read_rows(Scope.of_batches(store, name)) for name in (live, shadow))
         couples = [(a, b) for a, b in _couples(live_tasks, shadows) if a.finished]
-        ids = ids_of(task for couple in couples for task in couple)
-        texts = {task: rest for task, *rest in db.execute(_TEXTS, ids).fetchall()}
-        for task, tool, args, is_write, status in db.execute(_CALLS, ids).fetchall():
-            calls[task].append(_Call(tool, json.loads(args), is_write, status))
-        effects_known = effects_are_known(store, (task for couple in couples for task in couple))
-    pairs = []
+        known = effects_are_known(Scope.of_tasks(store, [task for two in couples for task in two]))
+        ended = [couple for couple in couples if couple[1].finished]
+        sides = (Scope.of_tasks(store, [couple[side] for couple in ended]) for side in (0, 1))
+        efforts = [Effort.of(side.rows(_EFFORT)[0]) for side in sides]
+        compared = _compare_all(store, couples, Rules(settings))
+    pairs = [compared[task.task_id] for _, task in couples]
+    _sort_for_reading(pairs)
+    unpaired = len(shadows) - len(pairs)
+    return ShadowDiff(live, shadow, len(live_tasks), unpaired, pairs, known, efforts)
+
+
+def _compare_all(store: TraceStore, couples: list[_Couple], rules: Rules) -> dict[str, ShadowPair]:
+    """By the shadow's task. A few are read at a time, in the order that they are stored."""
+    stored = sorted(couples, key=lambda couple: couple[1].first_load)
+    pairs: dict[str, ShadowPair] = {}
+    with waiting("Comparing the pairs", len(stored)) as advance:
+        for start in range(0, len(stored), PAIRS_AT_A_TIME):
+            some = stored[start : start + PAIRS_AT_A_TIME]
+            pairs |= {pair.shadow.task_id: pair for pair in _compare(store, some, rules)}
+            advance(len(some))
+    return pairs
+
+
+def _compare(store: TraceStore, couples: list[_Couple], rules: Rules) -> Iterator[ShadowPair]:
+    scope = Scope.of_tasks(store, [task for couple in couples for task in couple])
+    texts = {task: rest for task, *rest in scope.read(_TEXTS)}
+    calls = defaultdict(list)
+    for task, tool, args, is_write, status in scope.read(_CALLS):
+        calls[task].append(_Call(tool, json.loads(args), is_write, status))
     for a, b in couples:
         (request, output_a), (_, output_b) = texts[a.task_id], texts[b.task_id]
         differences = list(_unmatched(calls[a.task_id], calls[b.task_id], rules))
         writes = [difference for is_write, difference in differences if is_write]
         output = rules.changes(_output(output_a), _output(output_b), "output")
-        pairs.append(ShadowPair(a, b, request or "", not differences, writes, output))
-    _sort_for_reading(pairs)
-    return ShadowDiff(
-        live, shadow, len(live_tasks), len(shadows) - len(pairs), pairs, effects_known
-    )
+        yield ShadowPair(a, b, request or "", not differences, writes, output)
 
 
 def _sort_for_reading(pairs: list[ShadowPair]) -> None:
@@ -248,9 +273,7 @@ def _sort_for_reading(pairs: list[ShadowPair]) -> None:
     pairs.sort(key=rank)
 
 
-def _couples(
-    live: Sequence[TaskRow], shadows: Sequence[TaskRow]
-) -> Iterator[tuple[TaskRow, TaskRow]]:
+def _couples(live: Sequence[TaskRow], shadows: Sequence[TaskRow]) -> Iterator[_Couple]:
     """A shadow names its live task. Tasks of any other kind pair up by case, in turn."""
     by_id, cases = {task.task_id: task for task in live}, by_case(live)
     for case, tasks in by_case(shadows).items():

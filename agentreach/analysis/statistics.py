@@ -110,18 +110,18 @@ def cases_to_settle(differences: Sample, margin: float, alpha: float) -> int | N
     return math.floor(_last_true(open_at, have, MOST_CASES)) + 1 - have
 
 
-def pass_hat_k(cases: Iterable[tuple[int, int]]) -> dict[int, float]:
-    """The chance that k tries of a case all pass, from each case's passes and scored tries.
+def pass_hat_k(tallies: Mapping[tuple[int, int], int]) -> dict[int, float]:
+    """The chance that k tries all pass, from how many cases have each (passes, scored tries).
 
     A case counts for each k that it has the tries for, and k goes on while most cases count.
     """
-    scored = [(passes, tries) for passes, tries in cases if tries]
+    scored = sum(cases for (_, tries), cases in tallies.items() if tries)
     figures = {}
     for k in range(1, LARGEST_K + 1):
-        chances = [math.comb(c, k) / math.comb(n, k) for c, n in scored if n >= k]
-        if 2 * len(chances) <= len(scored):
+        able = [(c, n, cases) for (c, n), cases in tallies.items() if n >= k]
+        if 2 * (counted := sum(cases for _, _, cases in able)) <= scored:
             break
-        figures[k] = sum(chances) / len(chances)
+        figures[k] = sum(m * math.comb(c, k) / math.comb(n, k) for c, n, m in able) / counted
     return figures
 
 

@@ -1,15 +1,19 @@
 """One batch in figures, and the list of batches."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
 from agentreach.analysis import wording as say
 from agentreach.analysis.result import Result
+from agentreach.analysis.scope import Scope
 from agentreach.analysis.statistics import Interval, pass_hat_k, share_interval
-from agentreach.analysis.tasks import Effort, TaskRow, batch_rows, by_case, ratio, tally, total
+from agentreach.analysis.tasks import Effort, ratio, total
 from agentreach.tracing.store import Row, TraceStore
+
+Tallies = Mapping[tuple[int, int], int]
+"""How many cases have each number of passes and of scored tries."""
 
 
 @dataclass(frozen=True)
@@ -24,30 +28,23 @@ class PassRate:
     flaky_cases: list[str]
 
     @classmethod
-    def of(cls, tasks: Sequence[TaskRow], alpha: float = 0.05) -> "PassRate":
-        cases = {case: tally(repeats) for case, repeats in by_case(tasks).items()}
-        passed, scored = tally(tasks)
-        return cls(
-            passed,
-            scored,
-            ratio(passed, scored),
-            _clustered_interval(list(cases.values()), alpha) if scored else None,
-            pass_hat_k(cases.values()),
-            [case for case, (passes, tries) in cases.items() if 0 < passes < tries],
-        )
+    def of(cls, tallies: Tallies, flaky: Sequence[str] = (), alpha: float = 0.05) -> "PassRate":
+        passed, scored = (sum(t[part] * cases for t, cases in tallies.items()) for part in (0, 1))
+        interval = _clustered_interval(tallies, scored, alpha) if scored else None
+        return cls(passed, scored, ratio(passed, scored), interval, pass_hat_k(tallies), [*flaky])
 
     @property
     def range(self) -> str:
         return " to ".join(map(say.percent, self.interval or ()))
 
 
-def _clustered_interval(cases: list[tuple[int, int]], alpha: float) -> Interval:
+def _clustered_interval(tallies: Tallies, scored: int, alpha: float) -> Interval:
     # Each case weighs as its tries do, and all together as Kish's effective number of cases.
-    weight = sum(tries for _, tries in cases) / sum(tries**2 for _, tries in cases)
+    weight = scored / sum(cases * tries**2 for (_, tries), cases in tallies.items())
     sample: defaultdict[float, float] = defaultdict(float)
-    for passes, tries in cases:
+    for (passes, tries), cases in tallies.items():
         if tries:
-            sample[passes / tries] += weight * tries
+            sample[passes / tries] += weight * tries * cases
     return share_interval(sample, alpha)
 
 
@@ -137,43 +134,51 @@ _SPEND = """
         coalesce(sum(cost_usd) FILTER (NOT reused), 0) AS spent,
         CASE WHEN count(*) FILTER (reused AND cost_usd IS NULL) = 0
             THEN coalesce(sum(cost_usd) FILTER (reused), 0) END AS notional
-    FROM decisions WHERE batch = ? AND purpose <> 'judge'"""
-_CALLS = "SELECT tool, count(*) AS n FROM tool_calls WHERE batch = ? GROUP BY 1 ORDER BY 2 DESC, 1"
+    FROM decisions WHERE purpose <> 'judge'"""
+_CALLS = "SELECT coalesce(tool, ''), count(*) FROM tool_calls GROUP BY tool ORDER BY 2 DESC, tool"
+_STATUSES = "SELECT status, count(*) FROM tasks GROUP BY status ORDER BY 2 DESC, min(case_id)"
+_TALLIES = """
+    SELECT passes, tries, count(*), list(case_id) FILTER (passes NOT IN (0, tries)) FROM (
+        SELECT case_id, count(*) FILTER (passed) AS passes, count(passed) AS tries
+        FROM tasks GROUP BY case_id
+    ) GROUP BY ALL ORDER BY passes, tries"""
+_TOKENS = ("input_tokens", "cached_input_tokens", "output_tokens")
+_TOTALS = f"""
+    SELECT
+        sum(model_calls) AS model_calls, sum(tool_calls) AS tool_calls,
+        {", ".join(f"{total(name)} AS {name}" for name in _TOKENS)},
+        list(DISTINCT model) AS models, bool_or(synthetic) AS synthetic, {Effort.columns()}
+    FROM tasks"""
 
 
 def summarise(store: TraceStore, batch: str) -> Summary:
     with store.connect():
-        tasks = batch_rows(store, batch)
-        (spend,) = store.rows(_SPEND, [batch])
-        calls = store.rows(_CALLS, [batch])
-    outcomes = PassRate.of(tasks)
-    statuses = Counter(task.status for task in tasks)
-    model_calls = sum(task.model_calls for task in tasks)
+        scope = Scope.of_batches(store, batch)
+        (totals,), (spend,) = scope.rows(_TOTALS), scope.rows(_SPEND)
+        calls, statuses = (dict(scope.read(query)) for query in (_CALLS, _STATUSES))
+        found = scope.read(_TALLIES)
+    tallies = {(passes, tries): cases for passes, tries, cases, _ in found}
+    outcomes = PassRate.of(tallies, sorted(case for row in found for case in row[3] or ()))
     return Summary(
         batch=batch,
-        tasks=len(tasks),
-        cases=len({task.case_id for task in tasks}),
+        tasks=scope.tasks,
+        cases=sum(tallies.values()),
         passed=outcomes.passed,
         failed=outcomes.scored - outcomes.passed,
-        unscored=len(tasks) - outcomes.scored,
-        diverged=statuses["diverged"],
-        statuses=dict(statuses.most_common()),
+        unscored=scope.tasks - outcomes.scored,
+        diverged=statuses.get("diverged", 0),
+        statuses=statuses,
         pass_rate=outcomes.rate,
         pass_rate_interval=outcomes.interval,
         pass_hat_k=outcomes.hat_k,
         flaky_cases=outcomes.flaky_cases,
-        model_calls=model_calls,
-        tool_calls=sum(task.tool_calls for task in tasks),
-        tool_calls_by_name={row["tool"] or "": row["n"] for row in calls},
-        input_tokens=total(tasks, "input_tokens"),
-        cached_input_tokens=total(tasks, "cached_input_tokens"),
-        output_tokens=total(tasks, "output_tokens"),
-        cost_usd=spend["spent"] if model_calls and not spend["unpriced"] else None,
+        tool_calls_by_name=calls,
+        cost_usd=spend["spent"] if totals["model_calls"] and not spend["unpriced"] else None,
         notional_cost_usd=spend["notional"],
         unpriced_calls=spend["unpriced"],
-        models=sorted({task.model for task in tasks if task.model}),
-        synthetic=any(task.synthetic for task in tasks),
-        effort=Effort.of(tasks),
+        models=sorted(filter(None, totals["models"])),
+        effort=Effort.of(totals),
+        **{name: totals[name] for name in ("model_calls", "tool_calls", "synthetic", *_TOKENS)},
     )
 
 

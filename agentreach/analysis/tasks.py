@@ -1,80 +1,57 @@
 """The figures of tasks, without their text: what summaries, verdicts and health are made of."""
 
-import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, fields
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from agentreach.analysis.statistics import quantile
-from agentreach.tracing.store import Parameters, TraceStore
+from agentreach.analysis.scope import AMONG_IDS as AMONG_IDS
+from agentreach.analysis.scope import Scope, Span
+from agentreach.tracing.store import Row
 
-AMONG_IDS = "task_id IN (SELECT unnest($ids::JSON::VARCHAR[]))"
+LABEL = "label"
+"""The scorer under which a reviewer's word is stored."""
+
+STANDING_SCORES = f"""(
+    FROM scores WINDOW task AS (PARTITION BY task_id)
+    QUALIFY round = max(round) OVER task OR (
+        max(round) OVER task = max(round) FILTER (scorer = '{LABEL}' AND NOT passed) OVER task
+        AND round = max(round) FILTER (scorer <> '{LABEL}') OVER task
+    )
+)"""
+"""The latest round. A label of "fail" confirms the checks before it, so they stand too."""
 
 
 class TaskRow(NamedTuple):
     task_id: str
     case_id: str
+    batch: str
     status: str
     passed: bool | None
     error_code: str | None
-    tags: list[str]
     mode: str
     parent_task_id: str | None
-    model: str | None
-    version: str
     synthetic: bool
     started_at: datetime | None
     latency_ms: float | None
-    model_calls: int
-    tool_calls: int
-    input_tokens: int | None
-    cached_input_tokens: int | None
-    output_tokens: int | None
+    steps: int
     cost_usd: float | None
-
-    @property
-    def steps(self) -> int:
-        return self.model_calls + self.tool_calls
+    first_load: int
+    last_load: int
 
     @property
     def finished(self) -> bool:
         return self.status in ("done", "failed")
 
     @property
-    def completed(self) -> bool:
-        return self.status == "done" and self.passed is not False
+    def span(self) -> Span:
+        return self.first_load, self.last_load
 
 
-def read_rows(store: TraceStore, condition: str, parameters: Parameters) -> list[TaskRow]:
-    query = f"""
-        SELECT
-            task_id, case_id, status,
-            -- A task that diverged or has not ended has no outcome, whatever a scorer said.
-            CASE WHEN status IN ('done', 'failed') THEN passed END,
-            error_code, tags, mode, parent_task_id, model,
-            concat_ws(
-                ', ', model, 'prompt ' || left(prompt_version, 7),
-                'tools ' || left(tools_version, 7), 'code ' || left(code_version, 20)
-            ),
-            coalesce((attributes ->> 'synthetic') = 'true', false),
-            started_at, latency_ms, model_calls, tool_calls,
-            input_tokens, cached_input_tokens, output_tokens, cost_usd
-        FROM tasks WHERE {condition} ORDER BY case_id, started_at, task_id"""
-    with store.connect() as db:
-        return list(map(TaskRow._make, db.execute(query, parameters).fetchall()))
-
-
-def batch_rows(store: TraceStore, batch: str) -> list[TaskRow]:
-    if not (tasks := read_rows(store, "batch = ?", [batch])):
-        store.require_batch(batch)
-    return tasks
-
-
-def ids_of(tasks: Iterable[TaskRow]) -> dict[str, Any]:
-    """The parameter of `AMONG_IDS`. One JSON text binds far faster than a list does."""
-    return {"ids": json.dumps([task.task_id for task in tasks])}
+def read_rows(scope: Scope) -> list[TaskRow]:
+    query = f"SELECT {', '.join(TaskRow._fields)} FROM tasks ORDER BY case_id, started_at, task_id"
+    return list(map(TaskRow._make, scope.read(query)))
 
 
 def by_case(tasks: Iterable[TaskRow]) -> dict[str, list[TaskRow]]:
@@ -84,33 +61,25 @@ def by_case(tasks: Iterable[TaskRow]) -> dict[str, list[TaskRow]]:
     return dict(cases)
 
 
-def tally(tasks: Iterable[TaskRow]) -> tuple[int, int]:
-    """How many passed, and how many were scored."""
-    outcomes = [task.passed for task in tasks if task.passed is not None]
-    return sum(outcomes), len(outcomes)
-
-
-def total(tasks: Iterable[TaskRow], figure: str) -> Any:
-    """The sum of a figure of model calls. It is unknown if any call lacks it."""
-    values = [getattr(task, figure) for task in tasks if task.model_calls]
-    return None if None in values or not values else sum(values)
+def total(figure: str, among: str = "true") -> str:
+    """SQL for the sum of a figure of model calls. It is unknown if any call lacks it."""
+    own = f"FILTER (model_calls > 0 AND {among})"
+    add = "fsum" if figure == "cost_usd" else "sum"
+    return f"CASE WHEN bool_and({figure} IS NOT NULL) {own} THEN {add}({figure}) {own} END"
 
 
 def ratio(part: float | None, whole: float | None) -> float | None:
     return part / whole if part is not None and whole else None
 
 
-def failed_checks(store: TraceStore, tasks: Iterable[TaskRow]) -> dict[str, list[tuple[str, str]]]:
-    """By task, the scorer and the evidence of each check that did not pass in the latest round."""
+def failed_checks(scope: Scope) -> dict[str, list[tuple[str, str]]]:
+    """By task, the scorer and the evidence of each standing check that did not pass."""
     checks = defaultdict(list)
-    for row in store.rows(
-        f"""SELECT task_id, scorer, coalesce(left(detail, 400), '') AS detail
-        FROM (
-            FROM scores WHERE {AMONG_IDS} QUALIFY round = max(round) OVER (PARTITION BY task_id)
-        ) WHERE passed IS NOT true ORDER BY scorer""",
-        ids_of(tasks),
+    for task, scorer, detail in scope.read(
+        f"""SELECT task_id, scorer, coalesce(left(detail, 400), '') FROM {STANDING_SCORES}
+        WHERE passed IS NOT true ORDER BY round DESC, scorer"""
     ):
-        checks[row["task_id"]].append((row["scorer"], row["detail"]))
+        checks[task].append((scorer, detail))
     return dict(checks)
 
 
@@ -125,18 +94,23 @@ class Effort:
     median_latency_ms: float | None
     p95_latency_ms: float | None
 
+    @staticmethod
+    def columns(among: str = "true") -> str:
+        """SQL for the fields, over the rows of `tasks` that meet a condition."""
+        tasks, passed = f"count(*) FILTER ({among})", f"count(*) FILTER (passed AND {among})"
+        times = f"FILTER (finished AND {among})"
+        return f"""
+            sum(steps) FILTER ({among}) / {tasks} AS steps_per_task,
+            {total("input_tokens", among)} / {tasks} AS input_tokens_per_task,
+            {total("cost_usd", among)} / {tasks} AS cost_per_task_usd,
+            {total("cost_usd", f"passed IS NOT NULL AND {among}")} / nullif({passed}, 0)
+                AS cost_per_passed_task_usd,
+            quantile_cont(latency_ms, 0.5) {times} AS median_latency_ms,
+            quantile_cont(latency_ms, 0.95) {times} AS p95_latency_ms"""
+
     @classmethod
-    def of(cls, tasks: Sequence[TaskRow]) -> "Effort":
-        scored = [task for task in tasks if task.passed is not None]
-        times = [task.latency_ms for task in tasks if task.finished and task.latency_ms is not None]
-        return cls(
-            ratio(sum(task.steps for task in tasks), len(tasks)),
-            ratio(total(tasks, "input_tokens"), len(tasks)),
-            ratio(total(tasks, "cost_usd"), len(tasks)),
-            ratio(total(scored, "cost_usd"), tally(scored)[0]),
-            quantile(times, 0.5),
-            quantile(times, 0.95),
-        )
+    def of(cls, row: Row) -> "Effort":
+        return cls(*(row.get(field.name) for field in fields(cls)))
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -1,6 +1,5 @@
 """May the candidate ship? Only if the evidence rules out a real drop."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +15,7 @@ from agentreach.analysis.red_lines import (
     unchecked_scorers,
 )
 from agentreach.analysis.result import Result
+from agentreach.analysis.scope import Scope
 from agentreach.analysis.settings import GateSettings, RedLineSettings
 from agentreach.analysis.summary import PassRate
 from agentreach.analysis.tasks import Effort, ratio
@@ -120,7 +120,7 @@ class Verdict(Result):
     @property
     def coverage(self) -> float:
         """The share of all cases that have an outcome on both sides."""
-        return ratio(len(self.pairing.scored), len(self.pairing.cases)) or 0.0
+        return ratio(self.pairing.scored, self.pairing.cases) or 0.0
 
     @cached_property
     def pass_rates(self) -> tuple[PassRate, PassRate]:
@@ -128,7 +128,7 @@ class Verdict(Result):
 
     @cached_property
     def figures(self) -> dict[str, Figures]:
-        return effort_figures(*map(Effort.of, self.pairing.comparable_tasks()))
+        return effort_figures(*self.pairing.efforts)
 
     @cached_property
     def more_cases(self) -> int | None:
@@ -170,9 +170,11 @@ class Verdict(Result):
         return Finding("pass rate", "inconclusive", f"{drop} is not ruled out: {evidence}.{more}")
 
     def _critical(self) -> Iterator[Finding]:
-        critical = [case for case in self.pairing.cases if case.critical]
-        broken = [case.case_id for case in critical if case.outcome == "broken"]
-        doubtful = [c.case_id for c in critical if c.outcome != "broken" and c.worst_change < -1e-9]
+        critical = self.pairing.total(lambda case: case.critical)
+        broken = self.pairing.ids(lambda case: case.critical and case.outcome == "broken")
+        doubtful = self.pairing.ids(
+            lambda case: case.critical and case.outcome != "broken" and case.worst_change < -1e-9
+        )
         if broken:
             reason = f"{say.counted(len(broken), 'critical case')} broke: {say.listed(broken)}."
             yield Finding("critical cases", "block", reason)
@@ -183,29 +185,30 @@ class Verdict(Result):
             )
             yield Finding("critical cases", "inconclusive", reason)
         if critical and not (broken or doubtful):
-            reason = f"No critical case broke, of {len(critical):,}."
+            reason = f"No critical case broke, of {critical:,}."
             yield Finding("critical cases", "ship", reason)
 
     @cached_property
     def gaps(self) -> str:
         """What has no outcome, in words. Empty if everything has one."""
-        cases = self.pairing.cases
-        blank = [t for case in self.pairing.common for t in case.a + case.b if t.passed is None]
-        diverged = sum(task.status == "diverged" for task in blank)
+        total = self.pairing.total
+        diverged = total(lambda case: case.outcome != "missing" and case.diverged)
+        blank = total(
+            lambda c: c.outcome != "missing" and c.tasks_a + c.tasks_b - c.scored_a - c.scored_b
+        )
         kinds = (
-            (sum(not case.b for case in cases), "case", "missing from the candidate"),
-            (sum(not case.a for case in cases), "case", "missing from the baseline"),
+            (total(lambda case: not case.tasks_b), "case", "missing from the candidate"),
+            (total(lambda case: not case.tasks_a), "case", "missing from the baseline"),
             (diverged, "task", "diverged from the recording"),
-            (len(blank) - diverged, "task", "unscored"),
+            (blank - diverged, "task", "unscored"),
         )
         return ", ".join(f"{say.counted(n, noun)} {what}" for n, noun, what in kinds if n)
 
     def _gaps(self) -> Iterator[Finding]:
         if not self.gaps:
             return
-        cases = self.pairing.cases
-        known = f"{len(self.pairing.scored):,} of {len(cases):,} cases scored on both sides"
-        if self._rules_out_drop(Counter(case.worst_change for case in cases)):
+        known = f"{self.pairing.scored:,} of {self.pairing.cases:,} cases scored on both sides"
+        if self._rules_out_drop(self.pairing.sample(lambda case: case.worst_change)):
             reason = f"{known} ({self.gaps}). Even at their worst the rest change nothing."
             yield Finding("coverage", "ship", reason)
         else:
@@ -363,13 +366,11 @@ def judge(
     store: TraceStore, a: str, b: str, settings: GateSettings, red_lines: RedLineSettings
 ) -> Verdict:
     with store.connect():
-        pairing = Pairing.read(store, a, b)
-        baseline = [task for case in pairing.cases for task in case.a]
-        candidate = [task for case in pairing.cases for task in case.b]
+        baseline, candidate = (Scope.of_batches(store, batch) for batch in (a, b))
         return Verdict(
-            pairing,
+            Pairing.read(Scope.of_batches(store, a, b), a, b),
             settings,
-            find_red_lines(store, candidate, baseline, red_lines),
-            unchecked_scorers(store, candidate, red_lines),
-            red_lines.duplicate_writes and not effects_are_known(store, candidate),
+            find_red_lines(candidate, baseline, red_lines),
+            unchecked_scorers(candidate, red_lines),
+            red_lines.duplicate_writes and not effects_are_known(candidate),
         )

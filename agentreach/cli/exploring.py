@@ -7,9 +7,10 @@ import typer
 
 import agentreach as ar
 from agentreach.analysis.result import Result
-from agentreach.cli import evaluating as replaying
 from agentreach.cli.app import command
+from agentreach.cli.evaluating import CasesName, scoring, spending, unrecorded
 from agentreach.cli.running import AgentName, TaskId, parse_json
+from agentreach.cli.sharing import taking
 from agentreach.process.files import write_text
 from agentreach.protocol.errors import BadInput
 
@@ -81,10 +82,11 @@ def lab(
 
 
 @command("evaluate")
+@taking(unrecorded, scoring, spending)
 def evaluate(
     ws: "ar.Workspace",
     agent: AgentName,
-    cases: replaying.CasesName,
+    cases: CasesName,
     baseline: Annotated[str, typer.Option(help="The batch or pin to compare with.")],
     batch: Annotated[str | None, typer.Option(help="The new batch; by default the time.")] = None,
     notebook: Annotated[str, typer.Option(help="A notebook's name or path.")] = "regression",
@@ -94,13 +96,7 @@ def evaluate(
     markdown: Annotated[
         Path | None, typer.Option(dir_okay=False, help="Write the verdict as Markdown here.")
     ] = None,
-    live_read: replaying.LiveReads = None,
-    stub: replaying.Stubs = None,
-    scorer: replaying.Scorers = None,
-    judge: replaying.Judge = None,
-    repeats: replaying.Repeats = 1,
-    concurrency: replaying.Concurrency = 8,
-    max_cost_usd: replaying.Cap = None,
+    **options: Any,
 ) -> Result:
     """Replay, judge and report, for cron or CI. Exits with 0 (ship), 1 (block) or 3."""
     more: Any = parse_json(parameters, "--parameters")
@@ -113,13 +109,7 @@ def evaluate(
         batch=batch,
         notebook=notebook,
         parameters=more,
-        live_reads=live_read or (),
-        stubs=replaying.parse_stubs(stub),
-        scorers=scorer or (),
-        judge=judge,
-        repeats=repeats,
-        concurrency=concurrency,
-        max_cost_usd=max_cost_usd,
+        **options,
     )
     if markdown:
         write_text(markdown, done.verdict.to_markdown())

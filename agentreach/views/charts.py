@@ -8,6 +8,7 @@ from agentreach.analysis import wording as say
 from agentreach.analysis.diff.comparison import Diff
 from agentreach.analysis.failures import PARTIES, Failures
 from agentreach.analysis.health import METRICS, WEEKDAYS, Health
+from agentreach.analysis.pairing import Tally
 from agentreach.analysis.shadow import ShadowDiff
 from agentreach.analysis.statistics import quantile, share_interval
 from agentreach.analysis.summary import PassRate
@@ -64,21 +65,16 @@ def difference(verdict: Verdict) -> go.Figure:
 
 def pass_rates(diff: Diff) -> go.Figure:
     chart = figure("Pass rate, with 95% intervals", y="Tasks that passed (%)", barmode="group")
-    if not (cases := diff.pairing.scored):
+    if not (scored := diff.pairing.scored):
         return explain_absence(chart, _NO_OUTCOMES)
-    tags = [{tag for task in case.a + case.b for tag in task.tags} for case in cases]
-    counts = Counter(tag for own in tags for tag in sorted(own))
-    flips = Counter(
-        tag for case, own in zip(cases, tags, strict=True) if case.change for tag in own
-    )
-    narrower = [tag for tag, count in counts.most_common() if count < len(cases)]
-    chosen = sorted(narrower, key=lambda tag: -flips[tag])[:MOST_TAGS]
-    parts = [("All cases", cases)] + [
-        (tag, [case for case, own in zip(cases, tags, strict=True) if tag in own]) for tag in chosen
-    ]
-    names = [f"{label(name, 24)}<br>({len(part):,})" for name, part in parts]
-    for side, batch, colour in zip("ab", (diff.a, diff.b), _SIDES, strict=True):
-        rates = [PassRate.of([t for c in part for t in getattr(c, side)]) for _, part in parts]
+    narrower = [(tag, cases) for tag, cases in diff.tags.items() if cases.total() < scored]
+    narrower.sort(key=lambda part: (-_flips(part[1]), -part[1].total()))
+    chosen = narrower[:MOST_TAGS]
+    everything = diff.pairing.sample(lambda case: None if case.change is None else case.tallies)
+    parts = [("All cases", everything), *chosen]
+    names = [f"{label(name, 24)}<br>({part.total():,})" for name, part in parts]
+    for side, (batch, colour) in enumerate(zip((diff.a, diff.b), _SIDES, strict=True)):
+        rates = [PassRate.of(Counter(both[side] for both in part.elements())) for _, part in parts]
         values = [100 * (rate.rate or 0) for rate in rates]
         bounds = [rate.interval or (0, 1) for rate in rates]
         chart.add_bar(
@@ -96,21 +92,25 @@ def pass_rates(diff: Diff) -> go.Figure:
     return chart.update_layout(yaxis_range=[0, 103], bargap=0.3 if chosen else 0.7)
 
 
+def _flips(cases: Counter[tuple[Tally, Tally]]) -> int:
+    return sum(n for (a, b), n in cases.items() if a[0] * b[1] != b[0] * a[1])
+
+
 def steps(diff: Diff) -> go.Figure:
     chart = figure("Steps a task", x="Decisions and tool calls", y="Tasks (%)", barmode="group")
-    sides = diff.pairing.comparable_tasks()
+    sides = [Counter(side) for side in diff.pairing.steps]
     if not all(sides):
         return explain_absence(chart, "No case has a finished task in both batches.")
-    taken = [task.steps for tasks in sides for task in tasks]
+    taken = [steps for tasks in sides for steps in tasks]
     width = max(taken) // MOST_STEP_BARS + 1
     starts = range(min(taken) // width * width, max(taken) + 1, width)
     for tasks, batch, colour in zip(sides, (diff.a, diff.b), _SIDES, strict=True):
-        bins = Counter(task.steps // width * width for task in tasks)
-        mean = sum(task.steps for task in tasks) / len(tasks)
+        bins = Counter(steps // width * width for steps in tasks.elements())
+        mean = sum(tasks.elements()) / tasks.total()
         chart.add_bar(
             name=f"{label(batch)}: mean {mean:.1f}",
             x=[f"{start}–{start + width - 1}" if width > 1 else f"{start}" for start in starts],
-            y=[100 * bins[start] / len(tasks) for start in starts],
+            y=[100 * bins[start] / tasks.total() for start in starts],
             marker_color=colour,
             hovertemplate="%{y:.1f}% took %{x} steps",
         )

@@ -148,7 +148,7 @@ def _volatile(result: Diff) -> Content:
 
 
 def _flipped(result: Diff) -> Iterator[Content]:
-    cases = [case for case in result.cases if case.outcome in _TONES]
+    cases = [case for case in result.cases.at_hand if case.outcome in _TONES]
     explained = result.edits
     written = fitting(cases, lambda case: _folded(case, explained), BYTES_IN_FULL)
     written += fitting(cases[len(written) :], _brief, BYTES_IN_BRIEF)
@@ -158,7 +158,7 @@ def _flipped(result: Diff) -> Iterator[Content]:
         entries = [markup for _, markup in some]
         yield tag("h4", f"{outcome.capitalize()} cases ({result.pairing.counts[outcome]:,})")
         yield with_rest_folded(entries)
-    if left := len(cases) - len(written):
+    if left := sum(n for o, n in result.pairing.counts.items() if o in _TONES) - len(written):
         yield remark(prose(f"{left:,} more are left out for size: see `diff.to_frame()`."))
 
 
@@ -188,7 +188,7 @@ def _place(change: Change) -> str:
 def case_title(case: CaseDiff) -> Content:
     split = case.first_split
     return [
-        [badge("critical", "bad"), " "] if case.paired.critical else None,
+        [badge("critical", "bad"), " "] if case.paired.standing.critical else None,
         tag("b", f"Case {say.shortened(case.case_id, 32)}:"),
         " ",
         [prose(split.what), tag("span.quiet", f" at {_place(split)}")] if split else "no split",
@@ -217,9 +217,10 @@ def _story(case: CaseDiff, explained: Sequence[Evidence]) -> Iterator[Content]:
         why = f": {detail}" if detail else ""
         yield tag("p", f"The {side} did not pass ", tag("code", scorer), why)
     tallies = "The baseline passed {} of {}, the candidate {} of {}. "
+    tally_a, tally_b = case.paired.standing.tallies
     repeated = len(case.paired.a) + len(case.paired.b) > 2
     yield remark(
-        tallies.format(*case.paired.tally_a, *case.paired.tally_b) if repeated else None,
+        tallies.format(*tally_a, *tally_b) if repeated else None,
         f"Case {case.case_id}, tasks {case.a.task_id} and {case.b.task_id}",
     )
 
@@ -297,4 +298,10 @@ def case(result: CaseDiff) -> Markup:
 
 
 def group(result: Group) -> Markup:
-    return card(prose(str(result)), with_rest_folded(fitting(result.cases, _folded, BYTES_IN_FULL)))
+    written = fitting(result.cases, _folded, BYTES_IN_FULL)
+    left = len(result.cases) - len(written)
+    return card(
+        prose(str(result)),
+        with_rest_folded(written),
+        remark(prose(f"{left:,} more are left out for size: see `to_frame()`.")) if left else None,
+    )

@@ -25,9 +25,9 @@ def _cause(group: list[Failure]) -> Markup:
     rows = (
         (
             [say.shortened(failure.request, 140), tag("div.quiet", "task ", failure.task_id)],
-            failure.evidence,
+            [failure.evidence, _label(failure)],
         )
-        for failure in group[:EXAMPLES]
+        for failure in sorted(group, key=lambda failure: failure.label is None)[:EXAMPLES]
     )
     return details(
         [
@@ -39,6 +39,12 @@ def _cause(group: list[Failure]) -> Markup:
         ],
         table(("Request", "Evidence"), rows, text_columns=2),
     )
+
+
+def _label(failure: Failure) -> Markup | None:
+    if failure.label is None:
+        return None
+    return tag("div", badge("labelled as failed", "bad"), " ", failure.label)
 
 
 def health(result: Health) -> Markup:

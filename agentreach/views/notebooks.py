@@ -78,8 +78,10 @@ def _read(path: Path) -> "NotebookNode":
     try:
         notebook: NotebookNode = nbformat.reads(text, 4)  # type: ignore[no-untyped-call]
         nbformat.validate(notebook)
-    except (ValueError, AttributeError, nbformat.ValidationError) as error:
-        raise BadInput(f"{path}: is not a notebook: {str(error).splitlines()[0]}") from None
+    # For a damaged file nbformat raises anything, even a bare AssertionError.
+    except Exception as error:
+        reason = str(error).partition("\n")[0] or "its format is damaged"
+        raise BadInput(f"{path}: is not a notebook: {reason}") from None
     return notebook
 
 

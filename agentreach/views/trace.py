@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from agentreach.analysis import wording as say
+from agentreach.analysis.tasks import LABEL
 from agentreach.analysis.trace.contrast import MOST_NAMED, Contrast, Edit
 from agentreach.analysis.trace.review import Review
 from agentreach.analysis.trace.search import Found
-from agentreach.analysis.trace.task import LABEL, Trace, verdict_of
+from agentreach.analysis.trace.task import Trace, verdict_of
 from agentreach.analysis.trace.timeline import Entry
 from agentreach.tracing.store import Row
 from agentreach.views import steps

@@ -29,9 +29,7 @@ def banner(decision: str, headline: str, reasons: Sequence[str]) -> Markup:
 def verdict(result: Verdict) -> Markup:
     header, *rows = result.lines()
     pairing, others = result.pairing, result.other_findings
-    scope = (
-        f"Over the {len(pairing.scored):,} of {len(pairing.cases):,} cases scored on both sides."
-    )
+    scope = f"Over the {pairing.scored:,} of {pairing.cases:,} cases scored on both sides."
     return card(
         None,
         banner(result.verdict, result.headline, result.reasons),

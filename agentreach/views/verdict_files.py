@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from xml.etree import ElementTree as xml
 
 from agentreach.analysis import wording as say
-from agentreach.analysis.pairing import PairedCase
+from agentreach.analysis.pairing import Pairing, Standing
 from agentreach.analysis.verdict import Verdict
 
 MOST_CASES = 30
@@ -23,7 +23,7 @@ def markdown(verdict: Verdict) -> str:
         _bullets(f"**Also weigh:** {remark}" for remark in verdict.other_findings),
         _bullets(f"In its favour: {reason}" for reason in verdict.in_favour),
         "\n".join(map(_row, [("", a, b, change), ("---", *["--:"] * 3), *rows])),
-        *(_cases(pairing.cases, outcome) for outcome in ("broken", "diverged", "fixed")),
+        *(_cases(pairing, outcome) for outcome in ("broken", "diverged", "fixed")),
         f"> {say.SYNTHETIC}" if pairing.synthetic else "",
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
@@ -37,11 +37,13 @@ def _row(cells: Sequence[str]) -> str:
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 
-def _cases(cases: Sequence[PairedCase], outcome: str) -> str:
-    chosen = sorted((c for c in cases if c.outcome == outcome), key=lambda c: not c.critical)
+def _cases(pairing: Pairing, outcome: str) -> str:
+    critical = pairing.ids(lambda case: case.outcome == outcome and case.critical)
+    chosen = critical + pairing.ids(lambda case: case.outcome == outcome and not case.critical)
     if not chosen:
         return ""
-    lines = [say.named(c.case_id) + " (critical)" * c.critical for c in chosen[:MOST_CASES]]
+    first = enumerate(chosen[:MOST_CASES])
+    lines = [say.named(id) + " (critical)" * (n < len(critical)) for n, id in first]
     lines += [f"and {len(chosen) - MOST_CASES:,} more"] if chosen[MOST_CASES:] else []
     return (
         f"<details><summary>{len(chosen):,} {outcome}</summary>\n\n{_bullets(lines)}\n\n</details>"
@@ -54,7 +56,10 @@ def junit(verdict: Verdict) -> str:
         (rule, None if decision == "ship" else "failure", f"{decision}: {reason}")
         for rule, decision, reason in verdict.findings
     ]
-    cases = [_case_result(case, verdict) for case in verdict.pairing.cases]
+    standings = verdict.pairing.standings
+    results = {standing: _case_result(standing, verdict) for standing in standings}
+    ordered = sorted((not s.tasks_a, id, results[s]) for s, ids in standings.items() for id in ids)
+    cases = [(id, *result) for _, id, result in ordered]
     root = xml.Element("testsuites", name=verdict.headline)
     root.extend([_suite("agentreach.gate", rules), _suite("agentreach.cases", cases)])
     for count in ("tests", "failures", "errors", "skipped"):
@@ -64,12 +69,14 @@ def junit(verdict: Verdict) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{_NOT_IN_XML.sub(chr(0xFFFD), text)}\n'
 
 
-def _case_result(case: PairedCase, verdict: Verdict) -> tuple[str, str | None, str]:
-    tallies = "the baseline passed {} of {}, the candidate {} of {}"
-    message = f"{case.outcome}: {tallies.format(*case.tally_a, *case.tally_b)}"
+def _case_result(case: Standing, verdict: Verdict) -> tuple[str | None, str]:
+    message = (
+        f"{case.outcome}: the baseline passed {case.passed_a} of {case.scored_a}, "
+        f"the candidate {case.passed_b} of {case.scored_b}"
+    )
     if case.outcome == "broken" and verdict.verdict != "ship":
-        return case.case_id, "failure", message
-    return case.case_id, None if case.outcome in ("both pass", "fixed") else "skipped", message
+        return "failure", message
+    return None if case.outcome in ("both pass", "fixed") else "skipped", message
 
 
 def _suite(name: str, results: Sequence[tuple[str, str | None, str]]) -> xml.Element:

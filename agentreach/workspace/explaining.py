@@ -35,9 +35,11 @@ class Explaining(WorkspaceBase):
         return self.pins.pin(batch, name)
 
     def unpin(self, name: str) -> dict[str, str]:
+        """Remove a pin. The batch stays. Returns the remaining pins."""
         return self.pins.unpin(name)
 
     def batches(self) -> "Batches":
+        """The batches in the workspace."""
         from agentreach.analysis.summary import list_batches
 
         return list_batches(self.traces, self.pins.read())

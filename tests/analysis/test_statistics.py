@@ -67,7 +67,9 @@ def test_the_estimate_of_more_cases_is_the_least_that_settles_it():
 
 
 def test_one_case_with_fewer_tries_does_not_hide_pass_hat_k():
-    assert statistics.pass_hat_k([(2, 2), (1, 2), (1, 1)]) == pytest.approx({1: 5 / 6, 2: 0.5})
+    assert statistics.pass_hat_k({(2, 2): 1, (1, 2): 1, (1, 1): 1}) == pytest.approx(
+        {1: 5 / 6, 2: 0.5}
+    )
 
 
 @pytest.mark.parametrize("design", DESIGNS)

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentreach.analysis import wording as say
 from agentreach.analysis.diff.alignment import Pair, align
@@ -12,7 +12,7 @@ from agentreach.analysis.diff.evidence import Comparer, Evidence, excerpt
 from agentreach.analysis.diff.patterns import REWORDED, describe
 from agentreach.analysis.diff.steps import Run, Step
 from agentreach.analysis.fields import Rules
-from agentreach.analysis.pairing import Outcome, PairedCase
+from agentreach.analysis.pairing import Outcome, PairedCase, Standing
 from agentreach.analysis.result import Result
 from agentreach.analysis.tasks import TaskRow
 
@@ -47,27 +47,14 @@ class CaseDiff(Result):
 
     @property
     def outcome(self) -> Outcome:
-        return self.paired.outcome
+        return self.paired.standing.outcome
 
     @property
     def first_split(self) -> Change | None:
         return self.changes[0] if self.changes else None
 
     def record(self) -> dict[str, Any]:
-        split = self.first_split
-        return {
-            "case_id": self.case_id,
-            "outcome": self.outcome,
-            "critical": self.paired.critical,
-            "first_split": split and (split.decision_b or split.decision_a),
-            "cause": split and split.cause,
-            "what": split and split.what,
-            "steps_a": self.a.steps,
-            "steps_b": self.b.steps,
-            "task_a": self.a.task_id,
-            "task_b": self.b.task_id,
-            "request": self.request,
-        }
+        return Brief.of(self, self.changes).record()
 
     def to_json(self) -> dict[str, Any]:
         checks = [dict(zip(("side", "scorer", "detail"), c, strict=True)) for c in self.checks]
@@ -96,42 +83,103 @@ class CaseDiff(Result):
         return "\n".join(lines if self.changes else [*lines, "No decision differs."])
 
 
+@dataclass(slots=True, eq=False)
+class Brief:
+    """What is counted and listed of a case: small enough to keep for a million."""
+
+    case_id: str
+    standing: Standing
+    request: str
+    task_a: str
+    task_b: str
+    steps_a: int
+    steps_b: int
+    split_at: int | None
+    what: str | None
+    """The pattern of the first split."""
+    blamed: Sequence[Change]
+    """For each change, one that has the same cause."""
+    habits: tuple[tuple[str, str], ...]
+    last_call: str | None
+
+    @classmethod
+    def of(cls, case: CaseDiff, blamed: Sequence[Change]) -> "Brief":
+        a, b, split = case.a, case.b, case.first_split
+        return cls(
+            *(case.case_id, case.paired.standing, case.request),
+            *(a.task_id, b.task_id, a.steps, b.steps),
+            split and (split.decision_b or split.decision_a),
+            split and split.what,
+            *(blamed, tuple(_habits(case)), case.last_call),
+        )
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.standing.outcome
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "case_id": self.case_id,
+            "outcome": self.outcome,
+            "critical": self.standing.critical,
+            "first_split": self.split_at,
+            "cause": self.blamed[0].cause if self.blamed else None,
+            "what": self.what,
+            "steps_a": self.steps_a,
+            "steps_b": self.steps_b,
+            "task_a": self.task_a,
+            "task_b": self.task_b,
+            "request": self.request,
+        }
+
+
+class Survey(NamedTuple):
+    case: PairedCase
+    a: TaskRow
+    b: TaskRow
+    request: str
+    runs: dict[str, Run]
+    changed: list[Pair]
+    contexts_in_common: int
+    changed_decisions: int
+
+
 class CaseComparer:
     def __init__(self, comparer: Comparer, rules: Rules) -> None:
         self._comparer = comparer
         self._rules = rules
 
-    def compare(self, case: PairedCase, runs: dict[str, Run], request: str) -> CaseDiff:
-        """The causes are provisional until `Change.blame` has seen the census of all cases."""
+    def survey(self, case: PairedCase, runs: dict[str, Run], request: str) -> Survey:
+        """Find the decisions that differ, and add the case to the census."""
         a, b = case.typical_tasks()
-        run_a, run_b = runs[a.task_id], runs[b.task_id]
+        run_a, run_b, flipped = runs[a.task_id], runs[b.task_id], case.standing.change
         threads = [
             align(run_a.threads.get(name, []), run_b.threads.get(name, []))
             for name in run_a.threads | run_b.threads
         ]
-        for pairs in threads:
-            both = [(p.a, p.b) for p in pairs if p.comparable and p.a and p.b]
-            if both:
-                alike = not case.change and not any(pair.changed for pair in pairs)
-                self._comparer.survey(run_a, both[-1][0], run_b, both[-1][1], alike)
         changed = [[pair for pair in pairs if pair.changed] for pairs in threads]
+        for pairs, differing in zip(threads, changed, strict=True):
+            if both := [(p.a, p.b) for p in pairs if p.comparable and p.a and p.b]:
+                alike = not (flipped or differing)
+                self._comparer.survey(run_a, both[-1][0], run_b, both[-1][1], alike)
         found = [pair for pairs in sorted(filter(None, changed), key=_began) for pair in pairs]
-        if not found and case.change:
+        if not found and flipped:
             found = _reworded([pair for pairs in threads for pair in pairs])
         common, others = _common_contexts(case, runs)
         covered = {pair.a.history for pair in found if pair.a and pair.comparable}
         found += [pair for history, pair in others.items() if history not in covered]
+        return Survey(case, a, b, say.shortened(request, 300), runs, found, common, len(others))
+
+    def explain(self, survey: Survey, quoted: bool = True) -> CaseDiff:
+        """Counting needs nothing `quoted`. The causes are provisional until `Change.blame`."""
+        runs = [survey.runs[task.task_id] for task in (survey.a, survey.b)]
+        changes = [self._change(pair, survey, quoted) for pair in survey.changed]
+        for change in changes:
+            change.after_split = change.thread != changes[0].thread
+        tools_a, tools_b = ([c.name for step in run.decisions for c in step.calls] for run in runs)
         return CaseDiff(
-            case,
-            a,
-            b,
-            say.shortened(request, 300),
-            [self._change(pair, runs, (a, b)) for pair in found],
-            [call.name for step in run_a.decisions for call in step.calls],
-            [call.name for step in run_b.decisions for call in step.calls],
-            common,
-            len(others),
-            self._last_call(run_a, run_b),
+            *(survey.case, survey.a, survey.b, survey.request, changes, tools_a, tools_b),
+            *(survey.contexts_in_common, survey.changed_decisions, self._last_call(*runs)),
         )
 
     def _last_call(self, *runs: Run) -> str | None:
@@ -143,16 +191,16 @@ class CaseComparer:
         was, now = (say.named(call.name) if call else "no call" for call in (a, b))
         return f"ends on {now} instead of {was}" if a or b else None
 
-    def _change(self, pair: Pair, runs: dict[str, Run], tasks: tuple[TaskRow, TaskRow]) -> Change:
-        a, b, comparable = pair
+    def _change(self, pair: Pair, survey: Survey, quoted: bool) -> Change:
+        (a, b, comparable), runs, tasks = pair, survey.runs, (survey.a, survey.b)
         either = a or b
         assert either is not None
         change = Change(
             either.thread,
             a.number if a else None,
             b.number if b else None,
-            a.deed if a else None,
-            b.deed if b else None,
+            a.deed if a and quoted else None,
+            b.deed if b and quoted else None,
             comparable,
         )
         if not comparable:
@@ -169,7 +217,7 @@ class CaseComparer:
         if not pair.changed:
             change.what = REWORDED
             change.a, change.b = (f"replies: {text}" for text in excerpt(a.text, b.text))
-        histories = self._comparer.histories(runs[a.task_id], a, runs[b.task_id], b)
+        histories = self._comparer.histories(runs[a.task_id], a, runs[b.task_id], b, quoted)
         change.evidence = histories + self._comparer.preambles(a, b)
         change.cause = "same_context" if a.history == b.history else "unrecorded"
         return change
@@ -196,7 +244,7 @@ def _reworded(pairs: Sequence[Pair]) -> list[Pair]:
 def _common_contexts(case: PairedCase, runs: dict[str, Run]) -> tuple[int, dict[str, Pair]]:
     """Over all repeats: how many histories both sides met, and those that led to other actions."""
 
-    def actions(tasks: list[TaskRow]) -> dict[str, dict[str, Step]]:
+    def actions(tasks: Sequence[TaskRow]) -> dict[str, dict[str, Step]]:
         seen: defaultdict[str, dict[str, Step]] = defaultdict(dict)
         for task in tasks:
             for step in runs[task.task_id].decisions:
@@ -213,7 +261,7 @@ def _unequal(a: dict[str, Step], b: dict[str, Step]) -> Iterator[Pair]:
     return (Pair(a[old], b[new], True) for old in a for new in b if old != new)
 
 
-def habits(case: CaseDiff) -> Iterator[tuple[str, str]]:
+def _habits(case: CaseDiff) -> Iterator[tuple[str, str]]:
     """How the use of each tool changed over the whole task, as a phrase and the tool."""
     if case.tools_a == case.tools_b or not (case.a.finished and case.b.finished):
         return

@@ -1,5 +1,6 @@
 """A changed decision and its cause."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -63,6 +64,8 @@ class Change:
     evidence: list[Evidence] = field(default_factory=list)
     """All that differed in the two contexts, the cause first."""
     edited_calls: list[Arguments] = field(default_factory=list, repr=False)
+    after_split: bool = field(default=False, repr=False)
+    """Another thread had parted before."""
 
     @cached_property
     def arguments(self) -> list[FieldChange]:
@@ -80,11 +83,14 @@ class Change:
         changed = any(evidence.part == "model" for evidence in self.evidence)
         return "same context, another model" if changed else CAUSES[self.cause]
 
-    def blame(self, census: Census, after_split: bool) -> None:
-        """Choose the cause. `after_split` says that another thread had parted before."""
-        volatile = dict.fromkeys(
-            e for e in self.evidence if e.inspection and census.explains(e.inspection)
-        )
+    @property
+    def grounds(self) -> Hashable:
+        """Changes with equal grounds are blamed alike."""
+        return self.cause, self.after_split, *[(e.part, e.excuse) for e in self.evidence]
+
+    def blame(self, census: Census) -> None:
+        """Choose the cause, once the census has seen every case."""
+        volatile = dict.fromkeys(e for e in self.evidence if census.explains(e.excuse))
         real = [evidence for evidence in self.evidence if evidence not in volatile]
         parts = [evidence.part for evidence in real]
         if "assistant" in parts:
@@ -97,7 +103,7 @@ class Change:
         suspects += [(evidence, "volatile_field") for evidence in volatile]
         if suspects:
             first, self.cause = suspects[0]
-            if after_split and self.cause in ("tool_data", "user_input", "ended_early"):
+            if self.after_split and self.cause in ("tool_data", "user_input", "ended_early"):
                 self.cause = "knock_on"
             others = sorted(self.evidence, key=lambda e: e.part not in ("instructions", "model"))
             self.evidence = [first, *(e for e in others if e is not first)][:MOST_EVIDENCE]

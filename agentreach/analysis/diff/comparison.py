@@ -6,23 +6,17 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from agentreach.analysis import wording as say
-from agentreach.analysis.diff.cases import CaseComparer, CaseDiff
+from agentreach.analysis.diff.cases import CaseDiff
 from agentreach.analysis.diff.changes import CAUSES, Cause
-from agentreach.analysis.diff.evidence import Comparer, Evidence
-from agentreach.analysis.diff.groups import (
-    Group,
-    by_first_split,
-    by_habit,
-    by_last_call,
-    most_telling,
-)
-from agentreach.analysis.diff.steps import read_cases
+from agentreach.analysis.diff.evidence import Evidence
+from agentreach.analysis.diff.groups import Group, by_habit, grouped, most_telling
+from agentreach.analysis.diff.reader import MOST_KEPT, WORST_FIRST, Cases, Reader
 from agentreach.analysis.diff.volatile import VolatileField, proposed_settings
 from agentreach.analysis.fields import Rules
-from agentreach.analysis.pairing import Outcome, Pairing
+from agentreach.analysis.pairing import Pairing, Tally, read_tags
 from agentreach.analysis.result import Result
+from agentreach.analysis.scope import Scope
 from agentreach.analysis.settings import DiffSettings
-from agentreach.analysis.tasks import failed_checks
 from agentreach.protocol.documents import suggest
 from agentreach.protocol.errors import BadInput
 from agentreach.tracing.store import Row, TraceStore
@@ -30,13 +24,6 @@ from agentreach.tracing.store import Row, TraceStore
 if TYPE_CHECKING:
     import pandas as pd
     from plotly.graph_objects import Figure
-
-_WORST_FIRST: list[Outcome] = ["broken", "diverged", "fixed", "unscored", "both fail", "both pass"]
-_DEFINITIONS = """
-    SELECT hash, text FROM definitions WHERE hash IN (
-        SELECT unnest([instructions_hash, tools_hash]) FROM decisions WHERE batch IN (?, ?)
-    )"""
-_REQUESTS = "SELECT task_id, left(request, 301) FROM tasks WHERE batch = ?"
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,9 +33,14 @@ class Diff(Result):
     html_view = "diff.diff"
 
     pairing: Pairing
-    cases: list[CaseDiff]
+    cases: Cases
     """The cases that both batches have, the worst outcomes first."""
+    contexts_in_common: int
+    """The distinct histories of a case that both batches met."""
+    changed_decisions: int
+    """The common contexts that were followed by another action."""
     volatile_fields: list[VolatileField]
+    tags: dict[str, Counter[tuple[Tally, Tally]]]
 
     @property
     def a(self) -> str:
@@ -82,24 +74,14 @@ class Diff(Result):
     def p_value(self) -> float:
         return self.pairing.p_value
 
-    @property
-    def contexts_in_common(self) -> int:
-        """The distinct histories of a case that both batches met."""
-        return sum(case.contexts_in_common for case in self.cases)
-
-    @property
-    def changed_decisions(self) -> int:
-        """The common contexts that were followed by another action."""
-        return sum(case.changed_decisions for case in self.cases)
-
     @cached_property
-    def flipped(self) -> list[CaseDiff]:
-        return [case for case in self.cases if case.paired.change]
+    def flipped(self) -> Cases:
+        return self.cases.only(case for case in self.cases.briefs if case.standing.change)
 
     @cached_property
     def groups(self) -> list[Group]:
         """The cases by the way in which they first split, the most harmful first."""
-        return by_first_split(self.cases)
+        return grouped(self.cases, lambda case: case.what)
 
     @cached_property
     def habits(self) -> list[Group]:
@@ -109,20 +91,20 @@ class Diff(Result):
     @cached_property
     def last_calls(self) -> list[Group]:
         """The cases by their last tool call, which tells more where conversations part early."""
-        return by_last_call(self.cases)
+        return grouped(self.cases, lambda case: case.last_call)
 
     @cached_property
     def causes(self) -> dict[Cause, int]:
         """How many decisions went another way for each cause, knock-ons included."""
-        found = Counter(change.cause for case in self.cases for change in case.changes)
+        found = Counter(change.cause for case in self.cases.briefs for change in case.blamed)
         return dict(found.most_common())
 
     @cached_property
     def edits(self) -> list[Evidence]:
-        """The edits of instructions, tools and model that splits followed, the commonest first."""
+        """The edits of instructions, tools and model that the worst cases' splits followed."""
         seen = Counter(
             evidence
-            for case in self.cases
+            for case in self.cases.at_hand
             for change in case.changes[:1]
             for evidence in change.evidence
             if evidence.part in ("instructions", "tools", "model")
@@ -136,10 +118,10 @@ class Diff(Result):
         return proposed_settings(self.volatile_fields)
 
     def case(self, case_id: str) -> CaseDiff:
-        for case in self.cases:
-            if case.case_id == str(case_id):
-                return case
-        hint = suggest(str(case_id), [case.case_id for case in self.cases])
+        ids = [case.case_id for case in self.cases.briefs]
+        if str(case_id) in ids:
+            return self.cases[ids.index(str(case_id))]
+        hint = suggest(str(case_id), ids[:MOST_KEPT])
         raise BadInput(f"no case {case_id!r} in both {self.a!r} and {self.b!r}; {hint}")
 
     @property
@@ -151,7 +133,7 @@ class Diff(Result):
                 "The batches have no case in common. Replay one case set into both, or import "
                 "runs of the same tasks."
             ]
-        outcomes = ", ".join(f"{counts[name]:,} {name}" for name in _WORST_FIRST if counts[name])
+        outcomes = ", ".join(f"{counts[name]:,} {name}" for name in WORST_FIRST if counts[name])
         test = f" ({say.p_value(self.p_value)})" if self.pairing.scored else ""
         alone = f" {counts['missing']:,} more are in one batch only." if counts["missing"] else ""
         causes = "; ".join(f"{n:,} {CAUSES[cause]}" for cause, n in self.causes.items())
@@ -177,13 +159,15 @@ class Diff(Result):
                 split = case.first_split
                 at = split and f"decision {split.decision_b or split.decision_a}: {split.what}"
                 lines.append(f"  {case.outcome:6} {case.case_id}: {at or 'no decision differs'}")
-            lines += [f"  and {len(self.flipped) - 10:,} more"] if self.flipped[10:] else []
+            lines += [f"  and {len(self.flipped) - 10:,} more"] if len(self.flipped) > 10 else []
         if self.volatile_fields:
             lines += ["", "To ignore the volatile fields, add this to agentreach.yaml:"]
             lines.append(self.proposed_rules.rstrip())
         return "\n".join([*lines, *["", say.SYNTHETIC] * self.pairing.synthetic])
 
     def to_json(self) -> dict[str, Any]:
+        changed = self.cases.only(c for c in self.cases.briefs if c.blamed or c.standing.change)
+        listed = changed.at_hand
         return self.pairing.to_json() | {
             "contexts_in_common": self.contexts_in_common,
             "changed_decisions": self.changed_decisions,
@@ -196,13 +180,13 @@ class Diff(Result):
             "proposed_rules": self.proposed_rules,
             "changed_cases": [
                 case.record() | {"split": case.first_split and case.first_split.to_json()}
-                for case in self.cases
-                if case.changes or case.paired.change
+                for case in listed
             ],
+            "changed_cases_left_out": len(changed) - len(listed),
         }
 
     def _records(self) -> list[Row]:
-        return [case.record() for case in self.cases]
+        return [case.record() for case in self.cases.briefs]
 
     def changes_frame(self) -> "pd.DataFrame":
         """One row for each decision that went another way, with its cause."""
@@ -220,30 +204,10 @@ class Diff(Result):
 
 
 def compare(store: TraceStore, a: str, b: str, settings: DiffSettings) -> Diff:
-    rules = Rules(settings)
-    with store.connect() as db:
-        pairing = Pairing.read(store, a, b)
-        comparer = Comparer(dict(db.execute(_DEFINITIONS, [a, b]).fetchall()), rules)
-        requests = dict(db.execute(_REQUESTS, [a]).fetchall())
-        compare_case = CaseComparer(comparer, rules).compare
-        cases = [
-            compare_case(case, runs, requests[case.a[0].task_id] or "")
-            for case, runs in read_cases(db, a, b, pairing.common, rules)
-        ]
-        checks = failed_checks(store, [t for c in cases for t in (c.a, c.b) if not t.passed])
-    for case in cases:
-        sides = (("baseline", case.a), ("candidate", case.b))
-        case.checks = [(s, *check) for s, task in sides for check in checks.get(task.task_id, ())]
-        for change in case.changes:
-            change.blame(comparer.census, after_split=change.thread != case.changes[0].thread)
-    return Diff(pairing, _worst_first(cases), comparer.census.fields())
-
-
-def _worst_first(cases: list[CaseDiff]) -> list[CaseDiff]:
-    """Within an outcome the ways of splitting take turns, so that the first few show them all."""
-    seen: Counter[tuple[Outcome, str]] = Counter()
-    ranks = {}
-    for case in cases:
-        seen[kind := (case.outcome, case.changes[0].what if case.changes else "")] += 1
-        ranks[case] = (_WORST_FIRST.index(case.outcome), not case.paired.critical, seen[kind])
-    return sorted(cases, key=ranks.__getitem__)
+    with store.connect():
+        scope = Scope.of_batches(store, a, b)
+        pairing = Pairing.read(scope, a, b)
+        reader = Reader(scope, pairing, Rules(settings))
+        cases, tags = reader.read_all(), read_tags(scope, a, b)
+    counts = reader.contexts_in_common, reader.changed_decisions
+    return Diff(pairing, cases, *counts, reader.census.fields(), tags)

@@ -1,16 +1,25 @@
 """What two decisions saw that was not the same, down to the text."""
 
 import json
-from collections.abc import Iterator, Mapping
+from bisect import bisect_left
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import UTC
 from difflib import SequenceMatcher
-from functools import lru_cache
-from itertools import takewhile, zip_longest
-from typing import Any, Literal
+from functools import lru_cache, partial
+from itertools import zip_longest
+from typing import Any, Literal, NamedTuple
 
 from agentreach.analysis import wording as say
 from agentreach.analysis.diff.steps import Run, Step
-from agentreach.analysis.diff.volatile import MOST_FIELDS, Census, Inspection, Moment, inspect
+from agentreach.analysis.diff.volatile import (
+    MOST_FIELDS,
+    Census,
+    Inspection,
+    Moment,
+    Suspect,
+    inspect,
+)
 from agentreach.analysis.fields import ABSENT, Rules, field_changes, tool_result
 from agentreach.protocol.canonical import canonical_json
 
@@ -31,20 +40,27 @@ class Evidence:
     where: str
     excerpts: list[tuple[str, str]]
     """The passages that differ: the baseline's and the candidate's."""
-    inspection: Inspection | None = field(default=None, repr=False)
+    excuse: frozenset[Suspect] = field(default=frozenset(), repr=False)
+    """What looks like clocks and generated ids, if nothing else differs."""
 
     def to_json(self) -> dict[str, Any]:
         return {"where": self.where, "differences": [{"a": a, "b": b} for a, b in self.excerpts]}
 
 
+class _Edit(NamedTuple):
+    evidence: Evidence
+    inspection: Inspection | None = None
+
+
 def common_ends(a: str, b: str) -> tuple[int, int]:
     """How many characters two texts share at the start, and of the rest at the end."""
+    start = _shared_start(a, b)
+    return start, _shared_start(a[start:][::-1], b[start:][::-1])
 
-    def shared(pairs: Iterator[tuple[str, str]]) -> int:
-        return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
-    start = shared(zip(a, b, strict=False))
-    return start, shared(zip(reversed(a[start:]), reversed(b[start:]), strict=False))
+def _shared_start(a: str, b: str) -> int:
+    sizes = range(1, min(len(a), len(b)) + 1)
+    return bisect_left(sizes, True, key=lambda size: a[:size] != b[:size])
 
 
 def excerpt(a: str, b: str) -> tuple[str, str]:
@@ -80,22 +96,40 @@ def _edited_tools(a: str, b: str) -> list[tuple[str, str]]:
     return edits or [(f"in the order {', '.join(before)}", f"in the order {', '.join(after)}")]
 
 
+def _excerpts(inspection: Inspection, a: Step, b: Step) -> list[tuple[str, str]]:
+    return [
+        _field_excerpt(path.partition(".")[2], first, second)
+        for path, first, second in inspection.fields
+        if path != (a.tool or a.role)
+    ] or _edited_lines(a.text, b.text)[:MOST_FIELDS]
+
+
+def _moments(run_a: Run, a: Step, run_b: Run, b: Step) -> tuple[Moment, Moment]:
+    return _moment(run_a, a), _moment(run_b, b)
+
+
 def _moment(run: Run, step: Step) -> Moment:
     if step.time is None:
-        return Moment(run.started, _LONGEST_TASK)
+        return Moment(run.started and run.started.replace(tzinfo=UTC).timestamp(), _LONGEST_TASK)
     return Moment(step.time, _ANY_TIME_ZONE)
 
 
 class Comparer:
     """Compares contexts, and keeps count of what differs so that volatile fields stand out."""
 
-    def __init__(self, definitions: Mapping[str, str], rules: Rules) -> None:
+    def __init__(self, rules: Rules) -> None:
         self.census = Census()
-        self._definitions = definitions
+        self.definitions: Mapping[str, str] = {}
+        """The instructions and tools of the tasks in hand, by hash."""
         self._rules = rules
-        self._edits: dict[tuple[Part, str | None, str | None], Evidence | None] = {}
+        self._edit = lru_cache(maxsize=4096)(self._compare_definitions)
         # A decision replay meets the same differing messages before each of its decisions.
         self._message = lru_cache(maxsize=1024)(self._compare_messages)
+        self._inspect = lru_cache(maxsize=1024)(self._inspect_messages)
+
+    def forget_messages(self) -> None:
+        self._message.cache_clear()
+        self._inspect.cache_clear()
 
     def preambles(self, a: Step, b: Step) -> list[Evidence]:
         """Edits of the instructions and tools, and another model. What is unknown is no edit."""
@@ -104,73 +138,65 @@ class Comparer:
             self._edit("tools", a.tools, b.tools),
             self._edit("model", a.model, b.model),
         ]
-        return [evidence for evidence in found if evidence]
+        return [edit.evidence for edit in found if edit]
 
-    def _edit(self, part: Part, a: str | None, b: str | None) -> Evidence | None:
+    def _compare_definitions(self, part: Part, a: str | None, b: str | None) -> _Edit | None:
         if a == b or a is None or b is None:
             return None
-        if (part, a, b) not in self._edits:
-            self._edits[part, a, b] = self._compare_definitions(part, a, b)
-        return self._edits[part, a, b]
-
-    def _compare_definitions(self, part: Part, a: str, b: str) -> Evidence | None:
         if part == "model":
-            return Evidence(part, "the model", [(a, b)])
+            return _Edit(Evidence(part, "the model", [(a, b)]))
         where = "the instructions" if part == "instructions" else "the tool definitions"
-        if a not in self._definitions or b not in self._definitions:
-            return Evidence(part, where, [(f"version {a}", f"version {b}")])
-        a, b = (self._rules.mask(self._definitions[hash]) for hash in (a, b))
-        if a == b:
+        if a not in self.definitions or b not in self.definitions:
+            return _Edit(Evidence(part, where, [(f"version {a}", f"version {b}")]))
+        old, new = (self._rules.mask(self.definitions[hash]) for hash in (a, b))
+        if old == new:
             return None
-        edits = _edited_tools(a, b) if part == "tools" else _edited_lines(a, b)
+        edits = _edited_tools(old, new) if part == "tools" else _edited_lines(old, new)
         if len(edits) > MOST_EDITS:
             where += f" ({MOST_EDITS} of {len(edits):,} edits)"
-        inspection = None if part == "tools" else inspect(a, b, part)._replace(fields=[])
-        return Evidence(part, where, edits[:MOST_EDITS], inspection)
+        if part == "tools":
+            return _Edit(Evidence(part, where, edits[:MOST_EDITS]))
+        inspection = inspect(old, new, part)._replace(fields=[])
+        return _Edit(Evidence(part, where, edits[:MOST_EDITS], inspection.excuse), inspection)
 
     def survey(self, run_a: Run, a: Step, run_b: Run, b: Step, decided_alike: bool) -> None:
         """Count what differs before two comparable decisions. Call it once for a thread."""
         edit = self._edit("instructions", a.instructions, b.instructions)
-        moments = _moment(run_a, a), _moment(run_b, b)
+        moments = partial(_moments, run_a, a, run_b, b)
         self.census.count("instructions", edit.inspection if edit else None, moments, decided_alike)
         for first, second in zip(run_a.context(a), run_b.context(b), strict=False):
             if first.role == second.role != "assistant" and first.tool == second.tool:
                 differs = first.message_id != second.message_id
-                source = first.tool or first.role
                 inspection = self._inspect(first, second) if differs else None
-                moments = _moment(run_a, first), _moment(run_b, second)
-                self.census.count(source, inspection, moments, decided_alike)
+                moments = partial(_moments, run_a, first, run_b, second)
+                self.census.count(first.tool or first.role, inspection, moments, decided_alike)
 
-    def histories(self, run_a: Run, a: Step, run_b: Run, b: Step) -> list[Evidence]:
+    def histories(self, run_a: Run, a: Step, run_b: Run, b: Step, quoted: bool) -> list[Evidence]:
         if a.history == b.history:
             return []
         pairs = enumerate(zip_longest(run_a.context(a), run_b.context(b)), start=1)
         return [
-            self._message(number, first, second)
+            self._message(number, first, second, quoted)
             for number, (first, second) in pairs
             if not (first and second and first.message_id == second.message_id)
         ]
 
-    def _compare_messages(self, number: int, a: Step | None, b: Step | None) -> Evidence:
-        step = b or a
-        assert step is not None
+    def _compare_messages(
+        self, number: int, a: Step | None, b: Step | None, quoted: bool
+    ) -> Evidence:
         if a is None or b is None or a.role != b.role:
             sides = (f"{s.role}: {s.text}" if s else ABSENT for s in (a, b))
-            return Evidence("user", f"message {number}", [excerpt(*sides)])
+            return Evidence("user", f"message {number}", [excerpt(*sides)] if quoted else [])
         inspection = self._inspect(a, b)
-        excerpts = [
-            _field_excerpt(path.partition(".")[2], first, second)
-            for path, first, second in inspection.fields
-            if path != (a.tool or a.role)
-        ] or _edited_lines(a.text, b.text)[:MOST_FIELDS]
-        if step.role == "tool":
-            where = f"message {number}, the result of {say.named(step.tool or 'a tool')}"
-            return Evidence("tool", where, excerpts, inspection)
-        part: Part = "assistant" if step.role == "assistant" else "user"
-        return Evidence(part, f"message {number}, from the {step.role}", excerpts, inspection)
+        excerpts = _excerpts(inspection, a, b) if quoted else []
+        if b.role == "tool":
+            where = f"message {number}, the result of {say.named(b.tool or 'a tool')}"
+            return Evidence("tool", where, excerpts, inspection.excuse)
+        part: Part = "assistant" if b.role == "assistant" else "user"
+        return Evidence(part, f"message {number}, from the {b.role}", excerpts, inspection.excuse)
 
     def _value(self, step: Step) -> Any:
         return self._rules.mask(tool_result(step.text), step.tool or "")
 
-    def _inspect(self, a: Step, b: Step) -> Inspection:
+    def _inspect_messages(self, a: Step, b: Step) -> Inspection:
         return inspect(self._value(a), self._value(b), a.tool or a.role)

@@ -1,13 +1,14 @@
 """Gather the cases that changed in the same way, and rank the groups by harm."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from agentreach.analysis import wording as say
-from agentreach.analysis.diff.cases import CaseDiff, habits
+from agentreach.analysis.diff.cases import Brief
+from agentreach.analysis.diff.reader import Cases
 from agentreach.analysis.pairing import Outcome
 from agentreach.analysis.result import Result
 
@@ -19,11 +20,15 @@ class Group(Result):
     html_view = "diff.group"
 
     what: str
-    cases: list[CaseDiff]
+    cases: Cases
 
     @cached_property
     def outcomes(self) -> Counter[Outcome]:
-        return Counter(case.outcome for case in self.cases)
+        return Counter(case.outcome for case in self.cases.briefs)
+
+    @cached_property
+    def flips(self) -> dict[str, set[Brief]]:
+        return {o: {c for c in self.cases.briefs if c.outcome == o} for o in ("broken", "fixed")}
 
     @property
     def broken(self) -> int:
@@ -33,18 +38,23 @@ class Group(Result):
     def fixed(self) -> int:
         return self.outcomes["fixed"]
 
-    @property
+    @cached_property
     def critical_broken(self) -> int:
-        return sum(case.paired.critical and case.outcome == "broken" for case in self.cases)
+        return sum(
+            case.standing.critical and case.outcome == "broken" for case in self.cases.briefs
+        )
 
-    @property
+    @cached_property
     def steps_change(self) -> float:
-        return sum(case.b.steps - case.a.steps for case in self.cases) / len(self.cases)
+        return sum(case.steps_b - case.steps_a for case in self.cases.briefs) / len(self.cases)
 
     @cached_property
     def causes(self) -> dict[str, int]:
-        splits = (case.first_split for case in self.cases)
-        return dict(Counter(split.why for split in splits if split).most_common())
+        splits = Counter(case.blamed[0] for case in self.cases.briefs if case.blamed)
+        reasons: Counter[str] = Counter()
+        for split, cases in splits.items():
+            reasons[split.why] += cases
+        return dict(reasons.most_common())
 
     @property
     def harm(self) -> tuple[float, ...]:
@@ -71,40 +81,32 @@ class Group(Result):
             "diverged": self.outcomes["diverged"],
             "steps_change": self.steps_change,
             "causes": self.causes,
-            "case_ids": [case.case_id for case in self.cases],
+            "case_ids": [case.case_id for case in self.cases.briefs],
         }
 
     def _records(self) -> list[dict[str, Any]]:
-        return [case.record() for case in self.cases]
+        return [case.record() for case in self.cases.briefs]
 
 
-def by_first_split(cases: Sequence[CaseDiff]) -> list[Group]:
+def grouped(cases: Cases, pattern: Callable[[Brief], str | None]) -> list[Group]:
     members = defaultdict(list)
-    for case in cases:
-        if case.first_split:
-            members[case.first_split.what].append(case)
-    return _ranked([Group(what, group) for what, group in members.items()])
+    for case in cases.briefs:
+        if (what := pattern(case)) is not None:
+            members[what].append(case)
+    return _ranked([Group(what, cases.only(group)) for what, group in members.items()])
 
 
-def by_last_call(cases: Sequence[CaseDiff]) -> list[Group]:
-    members = defaultdict(list)
-    for case in cases:
-        if case.last_call:
-            members[case.last_call].append(case)
-    return _ranked([Group(what, group) for what, group in members.items()])
-
-
-def by_habit(cases: Sequence[CaseDiff]) -> list[Group]:
+def by_habit(cases: Cases) -> list[Group]:
     """A case is in several of these. Tools that change in the very same cases share a group."""
     members = defaultdict(list)
-    for case in cases:
-        for habit in habits(case):
+    for case in cases.briefs:
+        for habit in case.habits:
             members[habit].append(case)
     tools = defaultdict(list)
     for (phrase, tool), group in members.items():
         tools[phrase, tuple(group)].append(tool)
     return _ranked(
-        [Group(phrase.format(say.listed(names)), list(of)) for (phrase, of), names in tools.items()]
+        [Group(how.format(say.listed(names)), cases.only(of)) for (how, of), names in tools.items()]
     )
 
 
@@ -119,9 +121,9 @@ def most_telling(groups: Sequence[Group], most: int) -> list[Group]:
     others. The room that is left goes to the most harmful of the rest.
     """
     chosen = set(range(min(1, len(groups))))
-    told: set[CaseDiff] = set()
+    told: set[Brief] = set()
     for outcome in ("broken", "fixed") * (most // 2):
-        fresh = [[c for c in g.cases if c.outcome == outcome and c not in told] for g in groups]
+        fresh = [group.flips[outcome] - told for group in groups]
         scores = [len(cases) ** 2 / len(g.cases) for cases, g in zip(fresh, groups, strict=True)]
         if any(scores) and len(chosen) < most:
             chosen.add(best := scores.index(max(scores)))

@@ -4,29 +4,27 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC
-from itertools import groupby
-from operator import itemgetter
-
-from duckdb import DuckDBPyConnection as Connection
+from datetime import datetime
+from itertools import groupby, starmap
+from operator import attrgetter
 
 from agentreach.analysis import wording as say
 from agentreach.analysis.fields import Rules, shown, tool_result
 from agentreach.analysis.pairing import PairedCase
+from agentreach.analysis.scope import Scope
 from agentreach.protocol.canonical import digest, fingerprint
 from agentreach.protocol.messages import EMPTY_HISTORY, ToolCall, extend_history
 
 _STEPS = """
     SELECT
-        place, task_id, thread, position, parent, role, message_id, text, tool_calls, tool,
+        task_id, thread, position, parent, role, message_id, text, tool_calls, tool,
         purpose IS NOT DISTINCT FROM 'agent', history_hash, action_hash, instructions_hash,
         tools_hash, model, epoch(time)
     FROM steps JOIN (
-        SELECT unnest($ids::JSON::VARCHAR[]) AS task_id, unnest($places::JSON::BIGINT[]) AS place
+        SELECT unnest($tasks::JSON::VARCHAR[]) AS task_id, unnest($places::JSON::BIGINT[]) AS place
     ) USING (task_id)
-    WHERE batch IN ($a, $b) AND purpose IS DISTINCT FROM 'judge'
+    WHERE purpose IS DISTINCT FROM 'judge'
     ORDER BY place, task_id, thread, position"""
-_ROWS_AT_A_TIME = 4096
 
 
 @dataclass(slots=True, eq=False)
@@ -53,10 +51,14 @@ class Step:
     """A decision's place among those of its thread, from 1."""
     aside: bool = False
     """The conversation went on without it, as in a decision replay, so nothing follows from it."""
+    _calls: list[ToolCall] | None = None
 
     @property
     def calls(self) -> list[ToolCall]:
-        return [ToolCall(**call) for call in json.loads(self.calls_json or "[]")]
+        if self._calls is None:
+            asked = json.loads(self.calls_json) if self.calls_json else ()
+            self._calls = [ToolCall(**call) for call in asked]
+        return self._calls
 
     @property
     def deed(self) -> str:
@@ -73,23 +75,19 @@ def written(call: ToolCall) -> str:
 class Run:
     """The steps of one task."""
 
-    def __init__(self, steps: Sequence[Step] = ()) -> None:
+    def __init__(self, steps: Sequence[Step], started: datetime | None) -> None:
         self.places = {(step.thread, step.position): step for step in steps}
-        self.started: float | None = None
+        self.started = started
+        self.decisions = [step for step in steps if step.is_decision]
+        """The agent's own, by thread."""
         self.threads: dict[str, list[Step]] = {}
-        """The agent's decisions."""
-        children = Counter((step.thread, step.parent) for step in steps)
-        for step in steps:
-            if step.is_decision:
-                has_siblings = children[step.thread, step.parent] > 1
-                step.aside = has_siblings and (step.thread, step.position) not in children
-                decisions = self.threads.setdefault(step.thread, [])
-                decisions.append(step)
-                step.number = len(decisions)
-
-    @property
-    def decisions(self) -> list[Step]:
-        return [step for thread in self.threads.values() for step in thread]
+        children = Counter([(step.thread, step.parent) for step in steps])
+        for step in self.decisions:
+            has_siblings = children[step.thread, step.parent] > 1
+            step.aside = has_siblings and (step.thread, step.position) not in children
+            decisions = self.threads.setdefault(step.thread, [])
+            decisions.append(step)
+            step.number = len(decisions)
 
     def context(self, step: Step) -> list[Step]:
         earlier = []
@@ -118,24 +116,20 @@ class Run:
 
 
 def read_cases(
-    db: Connection, a: str, b: str, cases: Sequence[PairedCase], rules: Rules
+    scope: Scope, cases: Sequence[PairedCase], rules: Rules
 ) -> Iterator[tuple[PairedCase, dict[str, Run]]]:
-    """Each case with the runs of its tasks, by task id. `db` is busy until the last one."""
-    places = {t.task_id: place for place, case in enumerate(cases) for t in case.a + case.b}
-    wanted = {"ids": json.dumps(list(places)), "places": json.dumps(list(places.values()))}
-    result = db.execute(_STEPS, wanted | {"a": a, "b": b})
-    rows = (row for chunk in iter(lambda: result.fetchmany(_ROWS_AT_A_TIME), []) for row in chunk)
-    groups = groupby(rows, itemgetter(0))
-    waiting = next(groups, None)
-    for place, case in enumerate(cases):
-        runs = {task.task_id: Run() for task in case.a + case.b}
-        if waiting and waiting[0] == place:
-            for task_id, task_rows in groupby(waiting[1], itemgetter(1)):
-                runs[task_id] = Run([Step(*row[1:]) for row in task_rows])
-                if rules.ignores_anything:
-                    runs[task_id].rehash(rules)
-            waiting = next(groups, None)
-        for task in case.a + case.b:
-            if task.started_at:
-                runs[task.task_id].started = task.started_at.replace(tzinfo=UTC).timestamp()
+    """Each case with the runs of its tasks, by task id. The store is busy until the last one."""
+    places = {t.task_id: place for place, case in enumerate(cases) for t in (*case.a, *case.b)}
+    rows = scope.stream(_STEPS, tasks=json.dumps([*places]), places=json.dumps([*places.values()]))
+    tasks = groupby(starmap(Step, rows), attrgetter("task_id"))
+    waiting = next(tasks, None)
+    for case in cases:
+        runs = {}
+        for task in sorted({*case.a, *case.b}):
+            steps = []
+            if waiting and waiting[0] == task.task_id:
+                steps, waiting = list(waiting[1]), next(tasks, None)
+            runs[task.task_id] = run = Run(steps, task.started_at)
+            if rules.ignores_anything:
+                run.rehash(rules)
         yield case, runs

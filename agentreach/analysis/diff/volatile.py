@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
@@ -78,6 +78,11 @@ class Inspection(NamedTuple):
     only_suspects: bool
     fields: list[FieldChange]
     """The first fields that differ, the suspects last."""
+
+    @property
+    def excuse(self) -> frozenset[Suspect]:
+        """The suspects, if nothing else differs."""
+        return frozenset(self.suspects if self.only_suspects else ())
 
 
 def inspect(a: Any, b: Any, source: str) -> Inspection:
@@ -168,13 +173,14 @@ class Census:
         self,
         source: str,
         inspection: Inspection | None,
-        moments: tuple[Moment, Moment],
+        moments: Callable[[], tuple[Moment, Moment]],
         decided_alike: bool,
     ) -> None:
         self._compared[source] += 1
         for suspect, example in inspection.suspects.items() if inspection else ():
             self._differed[suspect] += 1
-            self._on_the_clock[suspect] += all(map(Moment.is_shown_by, moments, example))
+            if not suspect.certain:
+                self._on_the_clock[suspect] += all(map(Moment.is_shown_by, moments(), example))
             if decided_alike:
                 self._harmless.add(suspect)
             self._examples.setdefault(suspect, example)
@@ -184,8 +190,8 @@ class Census:
         is_clock = self._on_the_clock[suspect] > USUAL_SHARE * self._differed[suspect]
         return suspect.certain or (usual and (is_clock or suspect in self._harmless))
 
-    def explains(self, inspection: Inspection) -> bool:
-        return inspection.only_suspects and all(map(self.is_volatile, inspection.suspects))
+    def explains(self, excuse: frozenset[Suspect]) -> bool:
+        return bool(excuse) and all(map(self.is_volatile, excuse))
 
     def fields(self) -> list[VolatileField]:
         return [

@@ -2,7 +2,8 @@
 
 import time
 
-from agentreach.analysis.trace.task import LABEL, Trace
+from agentreach.analysis.tasks import LABEL
+from agentreach.analysis.trace.task import Trace
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.events import Scored
 

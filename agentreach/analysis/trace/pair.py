@@ -11,10 +11,11 @@ from agentreach.analysis.diff.cases import CaseComparer, CaseDiff
 from agentreach.analysis.diff.evidence import Comparer
 from agentreach.analysis.diff.steps import read_cases
 from agentreach.analysis.fields import Rules
-from agentreach.analysis.pairing import PairedCase
+from agentreach.analysis.pairing import PairedCase, Standing
 from agentreach.analysis.result import Result
+from agentreach.analysis.scope import Scope
 from agentreach.analysis.settings import DiffSettings
-from agentreach.analysis.tasks import read_rows
+from agentreach.analysis.tasks import TaskRow, read_rows
 from agentreach.analysis.trace.task import Trace, read_trace
 from agentreach.analysis.trace.timeline import Entry
 from agentreach.tracing.store import Row, TraceStore
@@ -101,13 +102,24 @@ def show_case(store: TraceStore, case: CaseDiff) -> SideBySide:
 def compare_tasks(store: TraceStore, id_a: str, id_b: str, settings: DiffSettings) -> SideBySide:
     """Any two tasks, of one batch or of two."""
     rules = Rules(settings)
-    with store.connect() as db:
+    comparer = Comparer(rules)
+    cases = CaseComparer(comparer, rules)
+    with store.connect():
         a, b = read_trace(store, id_a), read_trace(store, id_b)
-        rows = (read_rows(store, "task_id = ?", [id]) for id in (id_a, id_b))
-        paired = PairedCase(b.task["case_id"], *rows)
-        ((_, runs),) = read_cases(db, a.task["batch"], b.task["batch"], [paired], rules)
-    comparer = Comparer(a.recorded.definitions | b.recorded.definitions, rules)
-    case = CaseComparer(comparer, rules).compare(paired, runs, b.task["request"] or "")
+        (one,), (other,) = (read_rows(Scope.of_task(store, trace.task)) for trace in (a, b))
+        paired = PairedCase(other.case_id, _standing(a, one, b, other), [one], [other])
+        ((_, runs),) = read_cases(Scope.of_tasks(store, [one, other]), [paired], rules)
+    comparer.definitions = a.recorded.definitions | b.recorded.definitions
+    case = cases.explain(cases.survey(paired, runs, b.task["request"] or ""))
     for change in case.changes:
-        change.blame(comparer.census, after_split=change.thread != case.changes[0].thread)
+        change.blame(comparer.census)
     return SideBySide(case, a, b)
+
+
+def _standing(a: Trace, one: TaskRow, b: Trace, other: TaskRow) -> Standing:
+    return Standing(
+        *(1, 1, bool(one.passed), one.passed is not None),
+        *(bool(other.passed), other.passed is not None),
+        diverged=[one.status, other.status].count("diverged"),
+        critical="critical" in map(str.lower, a.task["tags"] + b.task["tags"]),
+    )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 from agentreach.analysis import wording as say
 from agentreach.analysis.result import Result
-from agentreach.analysis.tasks import AMONG_IDS
+from agentreach.analysis.scope import AMONG_IDS
 from agentreach.analysis.trace.task import OUTCOME
 from agentreach.protocol.documents import suggest
 from agentreach.protocol.errors import BadInput

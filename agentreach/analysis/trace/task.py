@@ -7,17 +7,16 @@ from typing import Any
 
 from agentreach.analysis import wording as say
 from agentreach.analysis.failures import Failure, explain_failures
+from agentreach.analysis.loops import find_loops
 from agentreach.analysis.result import Result
-from agentreach.analysis.tasks import read_rows
+from agentreach.analysis.scope import Scope
+from agentreach.analysis.tasks import LABEL
 from agentreach.analysis.trace.contrast import Contrast
 from agentreach.analysis.trace.decision import Decision
 from agentreach.analysis.trace.timeline import Entry, place_name, timeline
 from agentreach.protocol.errors import BadInput
 from agentreach.tracing.reading import TaskTrace, read_task
 from agentreach.tracing.store import Row, TraceStore
-
-LABEL = "label"
-"""The scorer under which a reviewer's word is stored."""
 
 OUTCOME = """CASE
     WHEN status NOT IN ('done', 'failed') THEN status
@@ -33,7 +32,7 @@ _PASSING_PEER = """
     ORDER BY batch = $batch DESC, started_at DESC, task_id LIMIT 1"""
 _SCORES = """
     SELECT round, scorer, passed, value, detail FROM scores
-    WHERE task_id = ? AND load BETWEEN ? AND ? ORDER BY round DESC, passed NULLS FIRST, scorer"""
+    ORDER BY round DESC, passed NULLS FIRST, scorer"""
 
 
 @dataclass(frozen=True, repr=False)
@@ -166,11 +165,12 @@ def read_trace(store: TraceStore, task_id: str) -> Trace:
     with store.connect():
         recorded = read_task(store, task_id)
         task = recorded.task
-        (row,) = store.rows(f"SELECT {OUTCOME} AS outcome FROM tasks WHERE task_id = ?", [task_id])
-        scores = store.rows(_SCORES, [task_id, task["first_load"], task["last_load"]])
-        if row["outcome"] != "failed":
-            return Trace(recorded, row["outcome"], scores)
-        failures, _ = explain_failures(store, read_rows(store, "task_id = ?", [task_id]))
+        scope = Scope.of_task(store, task)
+        ((outcome,),) = scope.read(f"SELECT {OUTCOME} FROM tasks")
+        scores = scope.rows(_SCORES)
+        if outcome != "failed":
+            return Trace(recorded, outcome, scores)
+        failures = explain_failures(scope, find_loops(scope))
         same = {name: task[name] for name in ("case_id", "batch")}
         peers = store.rows(_PASSING_PEER, same | {"suite": task["attributes"].get("suite")})
         peer = read_task(store, peers[0]["task_id"]) if peers else None

@@ -10,6 +10,7 @@ from agentreach.analysis import wording as say
 from agentreach.analysis.diff.cases import CaseDiff
 from agentreach.analysis.diff.comparison import Diff
 from agentreach.analysis.diff.groups import Group
+from agentreach.analysis.diff.reader import Cases
 from agentreach.analysis.trace.pair import SideBySide
 from agentreach.analysis.trace.search import PAGE
 from agentreach.analysis.verdict import Verdict
@@ -45,6 +46,7 @@ class DiffExplorer(Explorer):
         self.group: Group | None = None
         self.selected: SideBySide | None = None
         self._page = 0
+        self._shown: list[CaseDiff] = []
         self._all = [(title, group) for title, groups in _sections(diff) for group in groups]
         self._show(
             "head",
@@ -64,13 +66,14 @@ class DiffExplorer(Explorer):
         return self.diff
 
     def _on_group(self, number: int) -> None:
-        self.group, self._page = self._all[number][1], 0
+        self.group = self._all[number][1]
         self._show("groups", self._group_items())
-        self.case_id = self.group.cases[0].case_id
-        self._draw_list()
+        self._on_page(0)
+        self.case_id = self._shown[0].case_id
 
     def _on_page(self, number: int) -> None:
         self._page = number
+        self._shown = self.group.cases[number * PAGE : (number + 1) * PAGE] if self.group else []
         self._draw_list()
 
     def _on_select(self, case: str) -> None:
@@ -79,7 +82,8 @@ class DiffExplorer(Explorer):
     @traitlets.validate("case_id")
     def _read_case(self, proposal: dict[str, Any]) -> str | None:
         id: str | None = proposal["value"]
-        self.selected = pair = None if id is None else self._show_case(self.diff.case(id))
+        case = next((case for case in self._shown if case.case_id == id), None)
+        self.selected = pair = None if id is None else self._show_case(case or self.diff.case(id))
         self._traces = {trace.id: trace for trace in (pair.a, pair.b)} if pair else {}
         return id
 
@@ -103,8 +107,7 @@ class DiffExplorer(Explorer):
                 yield details(f"{len(rest):,} more", rest, open=chosen)
 
     def _draw_list(self) -> None:
-        cases = self.group.cases if self.group else []
-        shown = cases[self._page * PAGE : (self._page + 1) * PAGE]
+        count = len(self.group.cases) if self.group else 0
         items = (
             item(
                 case.case_id == self.case_id,
@@ -112,16 +115,15 @@ class DiffExplorer(Explorer):
                 tag("div.cut", outcome_of(case), " ", case_title(case)),
                 tag("div.quiet.cut", one_line(case.request, 120)),
             )
-            for case in shown
+            for case in self._shown
         )
         key = {"data-key": f"{id(self.group)} {self._page}"}
-        self._show("list", pager(self._page, len(cases), len(cases)), tag("div", items, **key))
+        self._show("list", pager(self._page, count, count), tag("div", items, **key))
 
 
 def _sections(diff: Diff) -> Iterator[tuple[str, list[Group]]]:
-    outcomes: dict[str, list[CaseDiff]] = {}
-    for case in diff.cases:
-        outcomes.setdefault(case.outcome, []).append(case)
+    in_order = groupby(diff.cases.briefs, lambda case: case.outcome)
+    outcomes: dict[str, Cases] = {name: diff.cases.only(cases) for name, cases in in_order}
     flips = [Group(name, outcomes.pop(name)) for name in ("broken", "fixed") if name in outcomes]
     yield "Flipped", flips
     yield "Where cases first split", diff.groups[:MOST_GROUPS]
