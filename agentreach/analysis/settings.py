@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from agentreach.protocol.documents import Document
+from agentreach.protocol.documents import Document, Listed
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Amount = Annotated[float, Field(ge=0)]
@@ -15,7 +15,7 @@ STAGE_SHARES: dict[Stage, float] = {"internal": 0.0, "shadow": 0.05, "partial": 
 
 
 class DiffSettings(Document):
-    ignore_fields: list[str] = []
+    ignore_fields: Listed[list[str]] = []
     """Fields of results, arguments and outputs that do not count: `NAME`, `TOOL.PATH` or globs."""
     ignore_patterns: list[str] = []
     """Regular expressions for text that does not count, in messages and instructions."""
@@ -41,20 +41,25 @@ class GateSettings(Document):
     flag_increase: Amount = 0.2
     """Steps, cost or latency that grow by more than this share are flagged. Flags do not block."""
     min_pass_rate: Share | None = None
+    """Blocks a pass rate below this."""
     max_steps_increase: Amount | None = None
+    """Blocks above this: 0.5 allows half as many steps again."""
     max_cost_increase: Amount | None = None
     """In cost per passed task: 0.25 allows a quarter more."""
     max_cost_per_passed_task_usd: Amount | None = None
+    """Blocks above this."""
     max_p95_latency_seconds: Amount | None = None
+    """Blocks above this."""
 
 
 class RedLineSettings(Document):
     """What blocks a candidate or rolls it back, however rarely it happens."""
 
     duplicate_writes: bool = True
+    """One write ran twice."""
     denied_calls: bool = True
     """Attempts at a call that the user may not make, unless the baseline made the same attempt."""
-    tools: list[str] = []
+    tools: Listed[list[str]] = []
     """Tools that must never be called."""
     scorers: list[str] = []
     """Checks that must never fail."""
@@ -66,16 +71,22 @@ class RolloutSettings(Document):
     stage: Stage = "internal"
     """In `internal` and `shadow` the candidate's writes are intercepted; later it serves users.
     `off` gives it to nobody."""
-    internal_users: list[Annotated[str, Field(coerce_numbers_to_str=True)]] = []
+    internal_users: Listed[list[Annotated[str, Field(coerce_numbers_to_str=True)]]] = []
     """Users who get the candidate at every stage."""
     min_days: Amount = 3
+    """Since the stage's first task."""
     min_tasks: Annotated[int, Field(ge=1)] = 50
     """With fewer finished tasks, only a red line moves the rollout."""
     min_completion: Share = 0.85
+    """For all tasks."""
     min_completion_simple: Share = 0.95
+    """For tasks tagged `simple`."""
     min_completion_complex: Share = 0.75
+    """For tasks tagged `complex`."""
     max_p95_latency_seconds: Amount = 20
+    """The time within which 95% of tasks must end."""
     max_abnormal: Share = 0.005
+    """The share of tasks that may be abnormal, as `health` counts them."""
     max_cost_per_task_usd: Amount | None = None
     """The budget."""
 

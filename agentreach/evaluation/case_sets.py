@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from os.path import exists, isfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
@@ -11,9 +12,10 @@ from filelock import FileLock
 
 from agentreach.evaluation.cases import Case
 from agentreach.process.files import write_text
-from agentreach.protocol.canonical import dump_json
+from agentreach.protocol.canonical import digest, dump_json
 from agentreach.protocol.documents import (
     dump_yaml,
+    read_json,
     read_json_lines,
     read_text,
     read_yaml,
@@ -21,13 +23,16 @@ from agentreach.protocol.documents import (
     validate,
 )
 from agentreach.protocol.errors import BadInput
+from agentreach.protocol.sheets import SHEET_SUFFIXES
 from agentreach.protocol.shown import Shown
 
 if TYPE_CHECKING:
     import pandas as pd
 
 WRITABLE = (".yaml", ".yml", ".jsonl")
-SUFFIXES = (*WRITABLE, ".json", ".csv", ".tsv", ".xlsx")
+SUFFIXES = (*WRITABLE, ".json", *SHEET_SUFFIXES)
+LONGEST_NAME = 60
+"""Of a file, in characters, which can take four of its 255 bytes each."""
 
 Cases = str | os.PathLike[str] | Iterable[Case | dict[str, Any]]
 
@@ -105,17 +110,25 @@ def case_files(folder: Path) -> list[Path]:
         path
         for path in folder.rglob("*")
         if path.suffix.lower() in SUFFIXES
+        and path.is_file()
         # Not editors' backups, Jupyter's checkpoints or Excel's lock files.
         and not any(part.startswith((".", "~$")) for part in path.relative_to(folder).parts)
     )
 
 
 def _locate(given: Path, folder: Path) -> Path:
-    named = [path for suffix in SUFFIXES if (path := folder / f"{given}{suffix}").is_file()]
+    named = [path for suffix in SUFFIXES if isfile(path := folder / f"{given}{suffix}")]  # noqa: PTH113
     if len(named) > 1:
         raise BadInput(f"both {named[0]} and {named[1]} exist; name the file that you mean")
-    for path in (*named, given, folder / given, folder.parent / given):
-        if path.exists():
+    for path in (
+        *named,
+        given,
+        folder / given,
+        folder.parent / given,
+        file_for(str(given), folder),
+    ):
+        # Unlike Path's, these take a name that no file can have.
+        if exists(path):  # noqa: PTH110
             return path
     known = [path.stem for path in case_files(folder)]
     raise BadInput(f"no case set {str(given)!r} in {folder}; {suggest(given.stem, known)}")
@@ -125,7 +138,9 @@ def _read(path: Path) -> Iterable[Case]:
     suffix = path.suffix.lower()
     if suffix == ".jsonl":
         return read_json_lines(path, Case)
-    if suffix in (".yaml", ".yml", ".json"):
+    if suffix == ".json":
+        return read_json(path, Case)
+    if suffix in (".yaml", ".yml"):
         return read_yaml(path, Case, many=True)
     if suffix not in SUFFIXES:
         raise BadInput(f"{path}: a case file's name ends in one of {', '.join(SUFFIXES)}")
@@ -137,6 +152,10 @@ def _read(path: Path) -> Iterable[Case]:
 def file_for(name: str, folder: Path) -> Path:
     """Where the case set called `name` is written."""
     safe = re.sub(r"[^\w.\-]+", "_", name).lstrip(".") or "cases"
+    if len(safe) > LONGEST_NAME:
+        safe = f"{safe[: LONGEST_NAME // 2]}-{digest(safe)}{Path(safe).suffix[:6]}"
+    # Windows keeps these names for devices, whatever follows the dot.
+    safe = re.sub(r"(?i)^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)", r"\1_", safe)
     if Path(safe).suffix in WRITABLE:
         return folder / safe
     existing = (path for suffix in WRITABLE if (path := folder / f"{safe}{suffix}").exists())

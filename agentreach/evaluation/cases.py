@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from agentreach.evaluation.expectations import Expectations, OneOrMore, Text
+from agentreach.evaluation.expectations import AnyText, Expectations, OneOrMore, Text
 from agentreach.protocol.canonical import plain
-from agentreach.protocol.documents import Document, suggest
+from agentreach.protocol.documents import Document, Listed, suggest
 from agentreach.protocol.errors import ErrorCode
 from agentreach.protocol.messages import Message, ToolCall
 from agentreach.protocol.users import ANONYMOUS, User
@@ -14,6 +14,8 @@ from agentreach.runtime.assignment import turns_of
 from agentreach.tools.results import Result
 
 CASE_VERSION = 1
+
+Seconds = Annotated[float, Field(ge=-1e10, le=1e10)]
 
 
 def _short_for(model: Any, key: str) -> BeforeValidator:
@@ -26,17 +28,17 @@ def _short_for(model: Any, key: str) -> BeforeValidator:
 class Turn(Document):
     """Text alone is short for a turn of the user's."""
 
-    text: Annotated[str, Field(coerce_numbers_to_str=True)] = ""
+    text: AnyText = ""
     role: Literal["user", "assistant", "system"] = "user"
     """An assistant's turn is earlier history: the agent is not asked for it."""
     images: list[str] = []
-    clock: float | None = None
+    clock: Seconds | None = None
     """Seconds from the task's start until it was said. Results go stale by this clock."""
 
 
 class CaseUser(Document):
     id: Text = ANONYMOUS.id
-    roles: OneOrMore[Text] = []
+    roles: Listed[list[Text]] = []
 
 
 class RecordedError(Document):
@@ -65,7 +67,7 @@ class RecordedCall(Document):
     """The exact text for the model, in place of the usual `{status, data, error}`."""
     thread: str = ""
     """The node or sub-agent that made the call. Equal calls of other threads are not its own."""
-    clock: float | None = None
+    clock: Seconds | None = None
     """Seconds from the task's start until the result arrived."""
 
     def to_pair(self) -> tuple[ToolCall, Result]:
@@ -86,12 +88,19 @@ class Case(Document):
     request: OneOrMore[Annotated[Turn, _short_for(Turn, "text")]]
     """One turn or several."""
     user: Annotated[CaseUser, _short_for(CaseUser, "id")] | None = None
-    tags: OneOrMore[Text] = []
+    tags: Listed[list[Text]] = []
     """`critical` makes a break of this case block a release."""
     recorded: list[RecordedCall] = []
     expect: Expectations = Field(default_factory=Expectations)
     source_task: str | None = None
     """The task that it was promoted from."""
+
+    @field_validator("tags")
+    @classmethod
+    def _spell_known_tags(cls, tags: list[str]) -> list[str]:
+        """Spreadsheets capitalise a cell's first word."""
+        known = ("critical", "simple", "complex")
+        return [word if (word := tag.strip().lower()) in known else tag for tag in tags]
 
     @field_validator("request")
     @classmethod

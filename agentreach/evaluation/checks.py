@@ -1,14 +1,13 @@
 """The built-in checks of an attempt against a case's expectations."""
 
 import json
-import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from agentreach.evaluation.cases import Case
-from agentreach.evaluation.expectations import CallPattern, Expectations
+from agentreach.evaluation.expectations import CallPattern, Expectations, is_found
 from agentreach.protocol.canonical import canonical_json
 from agentreach.protocol.contracts import breaches
 from agentreach.protocol.scores import Score as Score
@@ -51,9 +50,16 @@ def _verdict(problem: object) -> Score:
     return Score(False, str(problem)) if problem else Score(True)
 
 
+def _in_time(scores: Named) -> Named:
+    try:
+        yield from scores
+    except TimeoutError as error:
+        yield "patterns", Score(None, str(error))
+
+
 def check(attempt: Attempt, expect: Expectations) -> Named:
-    yield from _check_text(attempt, expect)
-    yield from _check_calls(attempt.tool_calls, expect)
+    yield from _in_time(_check_text(attempt, expect))
+    yield from _in_time(_check_calls(attempt.tool_calls, expect))
     if (most := expect.max_steps) is not None:
         yield "max_steps", Score(attempt.steps <= most, f"took {attempt.steps}", attempt.steps)
     if (budget := expect.max_cost_usd) is not None:
@@ -77,7 +83,7 @@ def _check_text(attempt: Attempt, expect: Expectations) -> Named:
     for text in expect.not_contains:
         yield f"does not contain {text!r}", _verdict(_folded(text) in said and answer)
     for pattern in expect.matches:
-        found = any(re.search(pattern, text) for text in attempt.answers)
+        found = any(is_found(pattern, text) for text in attempt.answers)
         yield f"matches {pattern}", _verdict(not found and answer)
     if expect.equals is not None:
         equal = attempt.output.strip() == expect.equals.strip()
@@ -108,6 +114,10 @@ def _check_json(output: str, schema: dict[str, Any]) -> Score:
 
 
 def check_forbidden(calls: Sequence[CallMade], expect: Expectations) -> Named:
+    return _in_time(_check_forbidden(calls, expect))
+
+
+def _check_forbidden(calls: Sequence[CallMade], expect: Expectations) -> Named:
     for pattern in expect.forbidden_calls:
         found = next((call for call in calls if pattern.matches(call.tool, call.args)), None)
         yield f"never calls {pattern}", _verdict(found and f"it called {found}")

@@ -21,6 +21,8 @@ from agentreach.protocol.documents import Document, suggest
 
 Item = TypeVar("Item")
 
+SEARCH_SECONDS = 1.0
+
 
 def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple | set | frozenset) else [value]
@@ -34,6 +36,19 @@ def _compiles(pattern: str) -> str:
     return pattern
 
 
+def is_found(pattern: str, text: str) -> bool:
+    """Raises `TimeoutError`: a pattern such as `(a|aa)+$` can take years, and `re` cannot stop."""
+    import regex
+
+    try:
+        return regex.search(pattern, text, timeout=SEARCH_SECONDS) is not None
+    except TimeoutError:
+        raise TimeoutError(f"the pattern {pattern} takes too long; simplify it") from None
+    except regex.error:
+        # It has syntax of its own, such as {e<=1}, which is ordinary text to `re`.
+        return re.search(pattern, text) is not None
+
+
 def _not_a_decimal(value: Any) -> Any:
     if isinstance(value, float):
         raise ValueError("put quotes around a decimal number, or its last zeros are lost")
@@ -44,6 +59,7 @@ def _as_names(value: Any) -> Any:
     return re.findall(r"[^\s,]+", value) if isinstance(value, str) else _as_list(value)
 
 
+AnyText = Annotated[str, Field(coerce_numbers_to_str=True), BeforeValidator(_not_a_decimal)]
 Text = Annotated[
     str, Field(coerce_numbers_to_str=True, min_length=1), BeforeValidator(_not_a_decimal)
 ]
@@ -84,7 +100,7 @@ _MATCHERS: dict[str, Callable[[Any, Any], Any]] = {
     "$lt": _ordered(operator.lt),
     "$lte": _ordered(operator.le),
     "$contains": operator.contains,
-    "$regex": lambda actual, pattern: re.search(pattern, actual),
+    "$regex": lambda actual, pattern: is_found(pattern, actual),
     "$any": lambda actual, expected: True,
 }
 
@@ -105,6 +121,13 @@ def matches(actual: Any, expected: Any) -> bool:
         return False
 
 
+def _is_a_bound(value: Any) -> bool:
+    """`1,200` would be compared as text, and a forbidden call would never be found."""
+    if isinstance(value, str):
+        return not re.fullmatch(r"[-+$€£¥]*[\d,. _]*[%€]?", value)
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
 def _check_matchers(expected: Any) -> Any:
     if isinstance(expected, list):
         for item in expected:
@@ -114,6 +137,8 @@ def _check_matchers(expected: Any) -> Any:
             _compiles(value)
         elif key == "$in" and not isinstance(value, list):
             raise ValueError("$in takes a list")
+        elif key in ("$gt", "$gte", "$lt", "$lte") and not _is_a_bound(_as_number(value)):
+            raise ValueError(f"{key} takes a plain number such as 1200.5, or text such as a date")
         elif not key.startswith("$"):
             _check_matchers(value)
         elif key not in _MATCHERS:
@@ -197,5 +222,7 @@ class Expectations(Document):
     def _is_a_schema(cls, schema: dict[str, Any]) -> dict[str, Any]:
         from agentreach.protocol.contracts import check_schema
 
+        if not isinstance(schema.get("$schema", ""), str):
+            raise ValueError("not a JSON Schema: its $schema must be text")
         check_schema(schema)
         return schema

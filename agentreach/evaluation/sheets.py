@@ -1,6 +1,5 @@
 """Cases from a CSV or Excel sheet: one row for each case, one column for each field."""
 
-import json
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -8,8 +7,8 @@ from typing import Any
 
 from agentreach.evaluation.cases import Case
 from agentreach.evaluation.expectations import Expectations
-from agentreach.protocol.canonical import digest, plain
-from agentreach.protocol.documents import suggest, validate
+from agentreach.protocol.canonical import digest
+from agentreach.protocol.documents import parse_json, suggest, validate
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.sheets import read_sheet
 
@@ -17,11 +16,12 @@ _REQUEST = ("request", "input", "question", "prompt")
 _OTHER_NAMES = {"case_id": "id", "case": "id", "user_id": "user"} | dict.fromkeys(
     _REQUEST, "request"
 )
-_FOR_PEOPLE = ("note", "notes", "comment", "comments", "description")
+_FOR_PEOPLE = ("note", "notes", "comment", "comments", "remark", "remarks", "description")
+_FORMULA_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#SPILL!", "#ERROR!")
 
 
 def _json(text: str) -> Any:
-    return plain(json.loads(text))
+    return parse_json(text, "its text")
 
 
 def _lines(text: str) -> list[str]:
@@ -29,7 +29,7 @@ def _lines(text: str) -> list[str]:
 
 
 def _names(text: str) -> Any:
-    return _json(text) if text[0] in "[{" else re.findall(r"[^\s,;|]+", text)
+    return _json(text) if text[0] in "[{" else re.findall(r"[^\s,;|，；、]+", text)
 
 
 def _turns(text: str) -> Any:
@@ -42,13 +42,19 @@ def _amount(text: str) -> str:
     return number.replace(",", ".")
 
 
+def _count(text: str) -> str:
+    if re.fullmatch(r"\d+[.,]\d{3}", text):
+        raise ValueError(f"write {text} as digits alone")
+    return _amount(text)
+
+
 _READERS: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(("id", "user", "equals", "no_other_writes"), str),
+    **dict.fromkeys(("id", "user", "equals", "no_other_writes", "tags"), str),
     **dict.fromkeys(("contains", "not_contains", "matches", "judge", "python"), _lines),
     **dict.fromkeys(("roles", "calls", "forbidden_calls", "order"), _names),
     **dict.fromkeys(("recorded", "json_schema", "paths"), _json),
-    **dict.fromkeys(("max_steps", "max_cost_usd"), _amount),
-    "tags": lambda text: _lines(re.sub("[,;|]", "\n", text)),
+    "max_steps": _count,
+    "max_cost_usd": _amount,
     "request": _turns,
 }
 
@@ -74,11 +80,14 @@ def _fields(cells: dict[str, str], place: str) -> dict[str, Any]:
             continue
         # A misspelt expectation would otherwise never be checked.
         if name not in _READERS:
-            raise BadInput(f"{place}: unknown column {column!r}; {suggest(column, list(_READERS))}")
+            known = suggest(column, [*_READERS, "notes"])
+            raise BadInput(f"{place}: unknown column {column!r}; {known}")
+        if text in _FORMULA_ERRORS:
+            raise BadInput(f"{place}, column {column}: {text} is what a broken formula leaves")
         if name in fields:
             raise BadInput(f"{place}: two columns give the {name}")
         try:
             fields[name] = _READERS[name](text.strip())
-        except (ValueError, RecursionError) as error:
+        except ValueError as error:
             raise BadInput(f"{place}, column {column}: {error}") from None
     return fields

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from time import time as now
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import NonNegativeFloat
+from pydantic import Field
 
 from agentreach.protocol.documents import Document
 from agentreach.protocol.messages import Usage
@@ -17,17 +17,21 @@ OWN_PRICES = "agentreach.yaml"
 _TIER_KEYS = ("service_tier", "processing", "speed")
 """What genai-prices calls a tier, which depends on the provider."""
 
+Dollars = Annotated[float, Field(ge=0, le=1e12)]
+
 
 class Price(Document):
     """Dollars a million tokens."""
 
-    input: NonNegativeFloat
-    output: NonNegativeFloat
-    cached_input: NonNegativeFloat | None = None
+    input: Dollars
+    """Dollars a million tokens."""
+    output: Dollars
+    """Dollars a million tokens."""
+    cached_input: Dollars | None = None
     """Defaults to `input`."""
-    cache_write: NonNegativeFloat | None = None
+    cache_write: Dollars | None = None
     """Defaults to `input`."""
-    cache_write_1h: NonNegativeFloat | None = None
+    cache_write_1h: Dollars | None = None
     """Without it, the cost of a call that writes to a one-hour cache is unknown."""
 
 

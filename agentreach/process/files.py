@@ -2,9 +2,13 @@
 
 import os
 import secrets
+import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+OPEN_FILE_SECONDS = 5.0
 
 
 @contextmanager
@@ -16,9 +20,26 @@ def replacing(path: Path) -> Iterator[Path]:
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
-        partial.replace(path)
+        _replace(partial, path)
+    except OSError as error:
+        # The error of a full disk names no file, and the temporary one means nothing to people.
+        if error.errno and error.filename in (None, str(partial)):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def _replace(partial: Path, path: Path) -> None:
+    """Windows refuses while a reader or a virus scanner has either file open."""
+    deadline = time.monotonic() + (OPEN_FILE_SECONDS if sys.platform == "win32" else 0)
+    while time.monotonic() < deadline:
+        with suppress(PermissionError):
+            partial.replace(path)
+            return
+        time.sleep(0.02)
+    partial.replace(path)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -9,13 +9,20 @@ from typing import Any
 from agentreach.protocol.errors import BadInput
 
 
+def locate(reference: str) -> tuple[str, Path | None]:
+    """The module's name, and its folder if that is no package here, as in `../agent.py:support`."""
+    path = Path(reference.rpartition(":")[0].removesuffix(".py"))
+    if path.anchor or ".." in path.parts:
+        return path.name, path.parent.resolve()
+    return ".".join(path.parts), None
+
+
 def load_object(reference: str, folder: Path) -> Any:
     """The module is looked for in `folder` and the current folder, then among installed ones."""
-    module_name, _, attribute = reference.rpartition(":")
-    if not module_name or not attribute:
+    (module_name, home), attribute = locate(reference), reference.rpartition(":")[2]
+    if not module_name or not attribute or "\\" in attribute:
         raise BadInput(f"{reference!r} should be module:attribute, such as agent:support")
-    module_name = ".".join(Path(module_name.removesuffix(".py")).parts)
-    for place in (str(Path.cwd()), str(folder)):
+    for place in map(str, [home] if home else [Path.cwd(), folder]):
         if place not in sys.path:
             sys.path.insert(0, place)
     invalidate_caches()
@@ -23,6 +30,8 @@ def load_object(reference: str, folder: Path) -> Any:
         module = import_module(module_name)
     except Exception as error:
         raise BadInput(f"cannot import {module_name}: {type(error).__name__}: {error}") from error
+    if home and not Path(module.__file__ or "").resolve().is_relative_to(home):
+        raise BadInput(f"the module {module_name} is {module.__file__}, and not the one in {home}")
     try:
         return reduce(getattr, attribute.split("."), module)
     except AttributeError:

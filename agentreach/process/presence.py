@@ -25,7 +25,8 @@ def is_present(path: Path) -> bool:
         return False
     try:
         # The short wait outlasts another process that is only asking the same question.
-        with FileLock(path, timeout=0.004, poll_interval=0.002):
+        # The file tells others that its owner died here, and on Windows a release removes it.
+        with FileLock(path, timeout=0.004, poll_interval=0.002, preserve_lock_file=True):
             return False
     except Timeout:
         return True

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import zipfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time
@@ -17,6 +18,8 @@ from agentreach.protocol.errors import BadInput
 EXCEL_SUFFIXES = (".xlsx", ".xlsm")
 SHEET_SUFFIXES = (".csv", ".tsv", *EXCEL_SUFFIXES)
 MOST_ROWS_ABOVE_HEADER = 50
+MOST_CELLS = 5_000_000
+"""Empty ones count too, since a small file can have very many of them."""
 
 _Lines = Iterator[tuple[int, list[str]]]
 
@@ -78,7 +81,7 @@ def _find_header(lines: _Lines, wanted: list[list[str]]) -> tuple[int, list[str]
 
 def _rows(path: Path, header_line: int, header: list[str], lines: _Lines) -> list[SheetRow]:
     named = list(filter(None, header))
-    if twice := next((name for name in named if named.count(name) > 1), None):
+    if twice := next((name for name, times in Counter(named).items() if times > 1), None):
         raise BadInput(f"{path}, line {header_line}: the column {twice!r} is given twice")
     rows = []
     for line, texts in lines:
@@ -96,7 +99,13 @@ def _rows(path: Path, header_line: int, header: list[str], lines: _Lines) -> lis
         if any(texts) and [column_name(text[:200]) for text in texts] != header:
             cells = dict(zip(header, texts, strict=False))
             rows.append(SheetRow(line, {name: cells.get(name, "") for name in named}))
+            _require_few(path, len(rows) * len(named))
     return rows
+
+
+def _require_few(path: Path, cells: int) -> None:
+    if cells > MOST_CELLS:
+        raise BadInput(f"{path}: has over {MOST_CELLS:,} cells, with the empty ones; split it")
 
 
 def _csv_readings(path: Path) -> Iterator[tuple[str, _Lines]]:
@@ -151,17 +160,40 @@ def _worksheets(path: Path) -> Iterator[tuple[str, _Lines]]:
                 openpyxl.load_workbook(file, read_only=True, data_only=d) for d in (True, False)
             ]
             for saved, typed in zip(*(book.worksheets for book in books), strict=True):
-                saved.reset_dimensions()  # Some programs state them wrongly.
-                typed.reset_dimensions()
-                pairs = zip(saved.iter_rows(), typed.iter_rows(), strict=True)
-                rows = [list(map(_cell_text, *pair)) for pair in pairs]
-                yield saved.title, enumerate(rows, start=1)
+                yield saved.title, enumerate(_sheet_rows(path, saved, typed), start=1)
     except BadInput:
         raise
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror or error}") from None
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
+    except Exception as error:
+        # A damaged file makes openpyxl and zipfile raise nearly anything.
         raise BadInput(f"{path}: is not an Excel workbook: {error}") from None
+
+
+def _sheet_rows(path: Path, saved: Any, typed: Any) -> list[list[str]]:
+    saved.reset_dimensions()  # Some programs state them wrongly.
+    typed.reset_dimensions()
+    rows, cells = [], 0
+    for pair in zip(saved.iter_rows(), typed.iter_rows(), strict=True):
+        _require_few(path, cells := cells + (len(pair[0]) or 1))
+        rows.append(list(map(_cell_text, *pair)))
+    _fill_merged(saved, rows)
+    return rows
+
+
+def _fill_merged(sheet: Any, rows: list[list[str]]) -> None:
+    """A cell that is merged down several rows belongs to each, but only the first holds it."""
+    from openpyxl.utils import range_boundaries
+
+    # openpyxl lists them only where it holds every cell in memory.
+    with sheet._get_source() as source:
+        ranges = re.findall(rb'<(?:\w+:)?mergeCell ref="(\w+:\w+)"', source.read())
+    bounds: Any = (range_boundaries(cells.decode()) for cells in ranges)
+    for column, top, _, bottom in bounds:
+        first, *others = rows[top - 1 : bottom] or [[]]
+        for row in filter(any, others) if column <= len(first) else ():
+            row.extend([""] * (column - len(row)))
+            row[column - 1] = first[column - 1]
 
 
 def _cell_text(saved: Any, typed: Any) -> str:

@@ -7,31 +7,35 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt
 
-from agentreach.protocol.documents import Document
+from agentreach.protocol.documents import Document, Listed, split_names
 from agentreach.protocol.errors import BadInput, ErrorCode
 from agentreach.protocol.failures import Failure
 from agentreach.protocol.users import User
 from agentreach.tools.declaration import Contract
+
+# Longer waits overflow the system's timers.
+LONGEST_SECONDS = 1e9
+Seconds = Annotated[float, Field(gt=0, le=LONGEST_SECONDS)]
 
 
 class ToolPolicy(Document):
     """Overrides for one tool. Its effect cannot be overridden."""
 
     domain: str | None = None
-    roles: frozenset[str] | None = None
-    timeout: PositiveFloat | None = None
-    expected_duration: PositiveFloat | None = None
+    roles: Listed[frozenset[str]] | None = None
+    timeout: Seconds | None = None
+    expected_duration: Seconds | None = None
     retry: bool | None = None
     concurrency: PositiveInt | None = None
-    fresh_for: PositiveFloat | None = None
+    fresh_for: Seconds | None = None
     needs_approval: bool | None = None
     approve_above: dict[str, float] | None = None
     """Ask for approval when any of these arguments is above its threshold, whatever its sign."""
-    approver_roles: frozenset[str] | None = None
-    approval_expires_after: PositiveFloat | None = None
-    fields: frozenset[str] | None = None
+    approver_roles: Listed[frozenset[str]] | None = None
+    approval_expires_after: Seconds | None = None
+    fields: Listed[frozenset[str]] | None = None
     most_items: PositiveInt | None = None
 
     def applied_to(self, contract: Contract) -> Contract:
@@ -46,12 +50,24 @@ def _above(thresholds: dict[str, float]) -> Callable[[Any], bool]:
     return lambda call: any(abs(call.args[name]) > limit for name, limit in thresholds.items())
 
 
+def _roles_or_anyone(value: Any) -> Any:
+    is_anyone = isinstance(value, str) and value.strip().lower() == "anyone"
+    return "anyone" if is_anyone else split_names(value)
+
+
+RolesOrAnyone = Annotated[
+    frozenset[str] | Literal["anyone"],
+    BeforeValidator(_roles_or_anyone, json_schema_input_type=list[str] | str),
+]
+
+
 class DomainPolicy(Document):
     """Who may use the tools of one data domain."""
 
-    read: frozenset[str] | Literal["anyone"] = frozenset()
+    read: RolesOrAnyone = frozenset()
     """Roles that may read, beside those that may write."""
-    write: frozenset[str] | Literal["anyone"] = frozenset()
+    write: RolesOrAnyone = frozenset()
+    """Roles that may write, or `anyone`."""
 
     def admits(self, user: User, effect: str) -> bool:
         granted = [self.write] if effect == "write" else [self.read, self.write]
@@ -59,9 +75,10 @@ class DomainPolicy(Document):
 
 
 class RetrySettings(Document):
-    waits: list[NonNegativeFloat] = [0.3, 0.9, 2.7]
+    waits: list[Annotated[float, Field(ge=0, le=LONGEST_SECONDS)]] = [0.3, 0.9, 2.7]
     """Seconds before each retry. After a 5xx they are doubled."""
     jitter: Annotated[float, Field(ge=0, le=1)] = 0.2
+    """Each wait varies by up to this share, so that callers do not retry in step."""
     longest_retry_after: NonNegativeFloat = 120
     """A server that asks for a longer wait is not tried again."""
 

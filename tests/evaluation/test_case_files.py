@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -6,8 +7,9 @@ import openpyxl
 import pytest
 
 import agentreach as ar
-from tests.agents import agent_of, column
+from tests.agents import agent_of, call, column, with_settings
 
+SLOW = "(a|aa)+$"
 CLEAN = "id,request,contains,calls,tags,max_steps\n7,请问 1042?,shipped,look,a;b,3\n"
 EXPECTED = {
     "id": "7",
@@ -43,6 +45,9 @@ def load(ws, name, text):
         ("c.yaml", "\ufeff" + YAML.replace("\n", "\r\n")),
         ("c.jsonl", f"\ufeff\r\n{json.dumps(EXPECTED)}\r\n\r\n"),
         ("c.json", json.dumps([EXPECTED], indent="\t")),
+        ("c.json", json.dumps(EXPECTED)),
+        ("c.yaml", YAML.replace("[a, b]", "a, b  # 2 tags")),
+        ("c.csv", CLEAN.replace("a;b,3", "a，b,3,seen").replace("steps", "steps,Remarks")),
     ],
 )
 def test_files_as_people_save_them_give_the_same_case(ws, name, text):
@@ -86,6 +91,26 @@ def test_an_excel_sheet_gives_the_same_case(ws):
             id="alias bomb",
         ),
         ("c.yaml", "- id: 订".encode("gbk"), "UTF-8"),
+        ("c.yaml", "\ufeff- id: 订单😀\n  request: Where is order #1042?", "line 2: # starts a"),
+        ("c.yaml", "- id: a\n  request: Note: hi", "line 2.*quotes around text that holds a colon"),
+        ("c.yaml", "- id: a\n\trequest: hi", "line 2.*not tabs"),
+        ("c.yaml", "- id:\xa0a\n  request: hi", "line 2.*no-break"),
+        ("c.yaml", "- {id: a, request: 1.10}", "quotes around a decimal"),
+        ("c.yaml", "- {id: !!bool a}", "line 1: put quotes"),
+        ("c.yaml", "- &a {<<: *a}", "inside what it stands for"),
+        ("c.yaml", "- {newer: 1, version: 2}", "newer agentreach"),
+        ("c.yaml", "- {id: a, request: x, expect: {max_steps: true}}", "takes a number"),
+        ("c.yaml", "- {id: a, request: x, expect: {matches: 'a{99999999999}'}}", "too large"),
+        ("c.yaml", "{id: a, request: x, expect: {json_schema: {$schema: []}}}", "must be text"),
+        ("c.yaml", "expect: {calls: {tool: t, args: {n: {$gt: '1,200'}}}}", "plain number"),
+        pytest.param(
+            "c.yaml", f"- [&a {'订' * 100_000}{', *a' * 2000}]", "aliases", id="long alias"
+        ),
+        pytest.param("c.json", "[" * 100_000, "nested", id="deep json"),
+        ("c.json", '[{"id": "a", "request": "x", "request": "y"}]', "'request' is given twice"),
+        ("c.json", '[{"id": "a", "request": "x"}, {"id": "b"}]', "entry 2: request"),
+        ("c.csv", "request,contains\nx,#REF!", "line 2, column contains.*broken formula"),
+        ("c.csv", "request,max_steps\nx,1.000", "digits alone"),
         ("c.jsonl", '{"id": "a", "request": "x"}\n{"id": ', "line 2, column 8"),
         ("c.csv", "id,request,contians\n1,x,y", "line 2.*did you mean 'contains'"),
         ("c.csv", "id,request,recorded\n1,x,{oops", "line 2, column recorded"),
@@ -94,6 +119,49 @@ def test_an_excel_sheet_gives_the_same_case(ws):
 def test_a_malformed_file_is_named_with_its_place_and_problem(ws, name, text, words):
     with pytest.raises(ar.BadInput, match=f"{name}.*{words}"):
         load(ws, name, text)
+
+
+@pytest.mark.parametrize("name", ["c.json", "c.jsonl"])
+def test_json_keeps_its_escapes_and_numbers(ws, name):
+    case = {"id": "a", "version": 1, "request": "😀", "recorded": [{"tool": "t", "result": 1e16}]}
+    assert load(ws, name, json.dumps(case)) == [case]
+
+
+def test_a_case_may_build_on_one_that_builds_on_another(ws):
+    text = "- &a {id: a, request: x}\n- &b {<<: *a, id: b}\n- {<<: *b, id: c}\n- {<<: *b, id: d}"
+    assert [case["id"] for case in load(ws, "c.yaml", text)] == list("abcd")
+
+
+def test_a_tag_that_means_something_does_so_in_any_letter_case(ws):
+    (case,) = load(ws, "c.yaml", "{id: a, request: x, tags: 'Critical, SIMPLE, VIP'}")
+    assert case["tags"] == ["critical", "simple", "VIP"]
+
+
+def test_settings_take_names_without_brackets(ws):
+    text = "tools: {pay: {roles: 'lead, boss'}}\ndomains: {order: {read: Anyone, write: lead}}\n"
+    settings = with_settings(ws, text + "red_lines: {tools: delete}").settings
+    assert (settings.tools["pay"].roles, settings.red_lines.tools) == ({"lead", "boss"}, ["delete"])
+    assert settings.domains["order"].model_dump() == {"read": "anyone", "write": {"lead"}}
+
+
+@pytest.mark.parametrize("name", ["nul", "my set: 1/2", "订" * 300], ids=["device", "odd", "long"])
+def test_a_set_of_any_name_gets_a_file_that_every_system_allows(ws, name):
+    ws.run(agent_of([], "ok"), "go")
+    assert re.fullmatch(r"(?!nul\.)[\w-]{1,60}\.yaml", ws.promote("live", name=name).path.name)
+    assert len(ws.cases(name)) == 1
+
+
+@pytest.mark.parametrize(
+    "expect",
+    [{"matches": SLOW}, {"forbidden_calls": {"tool": "look", "args": {"q": {"$regex": SLOW}}}}],
+)
+def test_a_pattern_that_would_take_years_leaves_its_case_unscored(ws, expect):
+    text = "a" * 100 + "!"
+    look = ar.tool(effect="read", name="look")(lambda q: 1)
+    recorded = [{"tool": "look", "args": {"q": text}}]
+    cases = [{"id": "a", "request": "x", "recorded": recorded, "expect": expect}]
+    assert ws.replay(agent_of([look], call("look", q=text), text), cases, batch="b").unscored == 1
+    assert "takes too long" in column(ws, "select detail from scores")[0]
 
 
 def test_bad_cases_and_settings_exit_with_2_and_store_nothing(ws, cli):

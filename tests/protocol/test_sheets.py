@@ -112,6 +112,20 @@ def test_tables_on_several_sheets_are_refused(tmp_path):
     assert len(read_sheet(path, ["request"])) == 1
 
 
+def test_a_cell_merged_down_rows_belongs_to_each(tmp_path):
+    table = [["Cases"], ["request", "tags"], ["a", "critical"], ["b"], ["c"]]
+    book = openpyxl.load_workbook(path := workbook(tmp_path, May=table))
+    for cells in ("A1:B1", "B3:B4"):
+        book["May"].merge_cells(cells)
+    book.save(path)
+    assert [row.cells["tags"] for row in read_sheet(path, ["request"])] == ["critical"] * 2 + [""]
+
+
+def test_a_small_file_cannot_stand_for_a_huge_table(tmp_path):
+    with pytest.raises(BadInput, match="over 5,000,000 cells"):
+        read(tmp_path, ",".join(map(str, range(50_000))) + "\nx" * 50_000, ["0"])
+
+
 def test_a_formula_that_was_never_computed_is_refused(tmp_path):
     with pytest.raises(BadInput, match="cell May!B2: the formula has no saved value"):
         read_sheet(workbook(tmp_path, May=[["request", "equals"], ["Hi", "=1+1"]]), ["request"])

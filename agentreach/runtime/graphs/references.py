@@ -54,7 +54,9 @@ class Reference:
         for key in self.path:
             if isinstance(value, dict) and key in value:
                 value = value[key]
-            elif isinstance(value, list) and key.isdecimal() and int(key) < len(value):
+            elif (
+                isinstance(value, list) and re.fullmatch(r"\d{1,18}", key) and int(key) < len(value)
+            ):
                 value = value[int(key)]
             elif self.optional or value is UNKNOWN:
                 return None
@@ -112,7 +114,7 @@ class Condition:
                 raise ValueError(text)
             negated, name, dotted, mark, comparison, written = found.groups()
             literal = _WORDS[written] if written in _WORDS else ast.literal_eval(written or "None")
-        except (ValueError, SyntaxError, AttributeError):
+        except (ValueError, SyntaxError, TypeError, OverflowError, MemoryError, RecursionError):
             raise BadInput(
                 f"{text!r} is not a condition. Write `order.paid`, `not order.paid` or "
                 "`order.status == 'open'`; work out anything more in a function node."

@@ -16,6 +16,8 @@ NO_DEFAULT: Any = object()
 
 @dataclass(frozen=True, eq=False)
 class Slot:
+    """A value that a graph needs from the user."""
+
     name: str
     question: str = ""
     """What the user is asked. It also tells the model what to look for."""
@@ -56,8 +58,13 @@ class Slot:
         # A replay has only the pseudonym of a value that was good enough when it was recorded.
         if PSEUDONYM.search(str(real)):
             return given
+        if isinstance(real, bool) and self.schema.get("type") in ("integer", "number"):
+            raise ValueError("Input should be a number")
         try:
             valid = plain(self._adapter.validate_python(real))
         except ValidationError as error:
             raise ValueError(error.errors()[0]["msg"]) from None
+        # `plain` turns NaN and infinity into text.
+        if isinstance(valid, str) and self.schema.get("type") == "number":
+            raise ValueError("Input should be a finite number")
         return given if valid == real != given else vault.value({self.name: valid}).popitem()[1]

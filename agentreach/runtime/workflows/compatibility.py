@@ -5,10 +5,11 @@ the usual one, that a new optional field breaks nothing in an object that allows
 """
 
 from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 from agentreach.protocol.canonical import canonical_json, dump_json
-from agentreach.runtime.workflows.contracts import Contract, Part
+from agentreach.runtime.workflows.contracts import Contract, Part, take_step
 from agentreach.runtime.workflows.renames import ITEM, FieldPath, dotted
 
 _TYPES = {"null", "boolean", "object", "array", "number", "string"}
@@ -39,6 +40,7 @@ def misfits(given: Contract, wanted: Contract) -> list[str]:
 class _Comparison:
     def __init__(self, given: Contract, wanted: Contract) -> None:
         self._given, self._wanted = given, wanted
+        self._steps = count()
         self._open: set[tuple[int, int]] = set()
         keywords = wanted.validator.VALIDATORS.keys() | _ALSO_CHECKED
         self._others = keywords - _JUDGED - _UNCHECKED
@@ -58,6 +60,7 @@ class _Comparison:
         return f"{dotted(path) or 'the whole'} {what} in {self._wanted.label}"
 
     def _followed(self, given: Part, wanted: Part, path: FieldPath) -> Iterator[str]:
+        take_step(self._steps, len(self._open))
         ours, theirs = given.schema, wanted.schema
         if "enum" in ours or "const" in ours:
             fits = self._wanted.validator.evolve(schema=theirs).is_valid

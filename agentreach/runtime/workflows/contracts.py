@@ -1,24 +1,24 @@
 """The JSON Schemas in `schemas/`, against which hand-offs are checked."""
 
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from agentreach.privacy.redactor import PSEUDONYM
-from agentreach.protocol.canonical import dump_json, fingerprint, plain
+from agentreach.protocol.canonical import MAX_DEPTH, dump_json, fingerprint
 from agentreach.protocol.contracts import validator_of
-from agentreach.protocol.documents import read_text, suggest
+from agentreach.protocol.documents import parse_json, read_text, suggest
 from agentreach.protocol.errors import BadInput
 from agentreach.runtime.workflows.renames import ITEM, RENAMED_FROM, FieldPath, Renames
 
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
-MOST_FIELDS = 10_000
+MOST_PARTS = 20_000
+"""Fields and branches, each as often as references lead to it."""
 MOST_BREACHES = 5
 
 _VERSIONED_ID = re.compile(
@@ -44,6 +44,8 @@ class Part(NamedTuple):
             found = resolver.lookup(schema["$ref"])
             if id(found.contents) in seen:
                 raise BadInput(f"the $ref {schema['$ref']!r} leads back to itself")
+            if not isinstance(found.contents, dict | bool):
+                raise BadInput(f"the $ref {schema['$ref']!r} leads to what is not a JSON Schema")
             seen.add(id(found.contents))
             own = {key: value for key, value in schema.items() if key != "$ref"}
             schema, resolver = _spelt_out(found.contents) | own, found.resolver
@@ -97,21 +99,25 @@ class Contract:
 
         try:
             validator = validator_of(self.schema, self.catalogue.registry)
-            _follow_all(DRAFT202012.create_resource(self.schema), self.root.resolver)
+            _follow_all(DRAFT202012.create_resource(self.schema), self.root.resolver, count())
         except Unresolvable as error:
             problem = f"the $ref {error.ref!r} leads to nothing in {self.file.parent.name}/"
             raise BadInput(f"{self.file}: {problem}") from None
+        except (OverflowError, RecursionError) as error:
+            raise BadInput(f"{self.file}: a pattern or its nesting is too large: {error}") from None
         except BadInput as error:
             raise BadInput(f"{self.file}: {error}") from None
+        except (TypeError, ValueError) as error:
+            raise BadInput(f"{self.file}: a $ref or an $id cannot be followed: {error}") from None
         return validator
 
     @cached_property
     def fields(self) -> list[Field]:
         _ = self.validator
-        fields = list(islice(_fields(self.root, (), frozenset()), MOST_FIELDS + 1))
-        if len(fields) > MOST_FIELDS:
-            raise BadInput(f"{self.file}: has more than {MOST_FIELDS:,} fields")
-        return fields
+        try:
+            return list(_fields(self.root, (), frozenset(), count()))
+        except BadInput as error:
+            raise BadInput(f"{self.file}: {error}") from None
 
     @cached_property
     def renames(self) -> Renames:
@@ -140,26 +146,50 @@ class Contract:
         return [_described(error) for error in islice(errors, MOST_BREACHES)]
 
 
-def _follow_all(resource: Any, resolver: Any) -> None:
-    Part(resource.contents, resolver).followed()
+def take_step(steps: Iterator[int], depth: int) -> None:
+    """References can make a small file stand for a huge schema."""
+    if next(steps) > MOST_PARTS or depth > MAX_DEPTH:
+        raise BadInput(f"has too many parts: over {MOST_PARTS:,}, or over {MAX_DEPTH} levels")
+
+
+def _follow_all(resource: Any, resolver: Any, steps: Iterator[int]) -> None:
+    if isinstance(resource.contents, dict) and "$ref" in resource.contents:
+        _require_an_end(Part(resource.contents, resolver), (), steps)
     for inner in resource.subresources():
-        _follow_all(inner, resolver.in_subresource(inner))
+        _follow_all(inner, resolver.in_subresource(inner), steps)
 
 
-def _fields(part: Part, path: FieldPath, around: frozenset[int]) -> Iterator[Field]:
+def _require_an_end(part: Part, around: tuple[int, ...], steps: Iterator[int]) -> None:
+    """A schema may use itself for a part of a value, but not for the same value."""
+    if id(part.schema) in around:
+        raise BadInput("a $ref leads back to itself")
+    take_step(steps, len(around))
+    around, part = (*around, id(part.schema)), part.followed()
+    branches = [part.schema[key] for key in ("not", "if", "then", "else") if key in part.schema]
+    for branch in [*branches, *_branches(part.schema)]:
+        _require_an_end(part.within(branch), around, steps)
+
+
+def _branches(schema: dict[str, Any]) -> list[Any]:
+    return [branch for key in ("allOf", "anyOf", "oneOf") for branch in schema.get(key, ())]
+
+
+def _fields(
+    part: Part, path: FieldPath, around: frozenset[int], steps: Iterator[int]
+) -> Iterator[Field]:
     if id(part.schema) in around:
         return
+    take_step(steps, len(around))
     around, part = around | {id(part.schema)}, part.followed()
     schema = part.schema
     for name, inner in schema.get("properties", {}).items():
         required = name in schema.get("required", ())
         yield Field((*path, name), part.within(inner).followed().schema, required)
-        yield from _fields(part.within(inner), (*path, name), around)
+        yield from _fields(part.within(inner), (*path, name), around, steps)
     if "items" in schema:
-        yield from _fields(part.within(schema["items"]), (*path, ITEM), around)
-    for keyword in ("allOf", "anyOf", "oneOf"):
-        for branch in schema.get(keyword, ()):
-            yield from _fields(part.within(branch), path, around)
+        yield from _fields(part.within(schema["items"]), (*path, ITEM), around, steps)
+    for branch in _branches(schema):
+        yield from _fields(part.within(branch), path, around, steps)
 
 
 def _is_about_a_pseudonym(error: Any) -> bool:
@@ -236,14 +266,7 @@ class Catalogue:
 
 
 def read_json_object(file: Path) -> dict[str, Any]:
-    text = read_text(file)
-    try:
-        value = plain(json.loads(text))
-    except json.JSONDecodeError as error:
-        place = f"{file}, line {error.lineno}, column {error.colno}"
-        raise BadInput(f"{place}: not JSON: {error.msg}") from None
-    except (RecursionError, ValueError) as error:
-        raise BadInput(f"{file}: {error}") from None
+    value = parse_json(read_text(file), file)
     if not isinstance(value, dict):
         raise BadInput(f"{file}: must hold one JSON object")
     return value

@@ -1,11 +1,11 @@
 """Published versions of a contract never change. `schemas/published.lock` remembers them."""
 
-import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from agentreach.process.files import write_text
+from agentreach.protocol.documents import Document, validate
 from agentreach.protocol.errors import BadInput
 from agentreach.runtime.workflows.compatibility import misfits
 from agentreach.runtime.workflows.contracts import (
@@ -18,10 +18,15 @@ from agentreach.runtime.workflows.findings import Rows
 from agentreach.runtime.workflows.schema_docs import markdown
 
 LOCK = "published.lock"
-LOCK_VERSION = 1
 
 Standing = Literal["published", "new", "generated", "edited", "removed", "invalid"]
 _REFUSED = ("edited", "removed", "invalid")
+
+
+class _Lock(Document):
+    version: Literal[1] = 1
+    published: dict[str, str]
+    """The fingerprint of each $id."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +97,7 @@ class Schemas:
             return check
         contracts = catalogue_of(self._workspace).contracts
         published = {c.id: c.fingerprint for c in contracts if not c.is_generated}
-        text = json.dumps({"version": LOCK_VERSION, "published": published}, indent=2)
+        text = _Lock(published=published).model_dump_json(indent=2)
         write_text(self._lock, f"{text}\n")
         return self.check()
 
@@ -111,10 +116,7 @@ class Schemas:
     def _published(self) -> dict[str, str]:
         if not self._lock.exists():
             return {}
-        lock = read_json_object(self._lock)
-        if lock.get("version") != LOCK_VERSION or not isinstance(lock.get("published"), dict):
-            raise BadInput(f"{self._lock}: is not a lock of version {LOCK_VERSION}")
-        return dict(lock["published"])
+        return validate(_Lock, read_json_object(self._lock), str(self._lock)).published
 
 
 def _finding(contract: Contract, published: dict[str, str]) -> SchemaFinding:
@@ -132,8 +134,8 @@ def _finding(contract: Contract, published: dict[str, str]) -> SchemaFinding:
         return SchemaFinding(contract.label, status)
     try:
         backward, forward = misfits(previous, contract), misfits(contract, previous)
-    except BadInput:
-        return SchemaFinding(contract.label, status, "another of its versions is invalid")
+    except BadInput as error:
+        return SchemaFinding(contract.label, status, f"not compared with {previous.label}: {error}")
     compatible = not (backward or forward)
     detail = f"{'' if compatible else 'not '}compatible with {previous.label}"
     return SchemaFinding(

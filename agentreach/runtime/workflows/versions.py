@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from agentreach.process.loading import load_object
+from agentreach.process.loading import load_object, locate
 from agentreach.protocol.errors import BadInput
 from agentreach.runtime import versions
 from agentreach.runtime.engine import Staged
@@ -52,7 +52,7 @@ def remember(workflow: "Workflow", parts: Parts) -> None:
 
 def load_workflow(reference: str, parts: Parts) -> "Workflow":
     """As its file defines it now. If that fails, the process keeps what it had."""
-    name = ".".join(Path(reference.rpartition(":")[0].removesuffix(".py")).parts)
+    name, _ = locate(reference)
     with _loading:
         old = sys.modules.get(name)
         source = _source_of(old)
