@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
@@ -176,11 +176,15 @@ class Operating(Evaluating):
     ) -> "Pruned":
         """Drop traces by age (`"30d"`), by batch or both. Unfinished and pinned ones stay."""
         from agentreach.analysis.pins import Pins
+        from agentreach.state.spool import Spool
         from agentreach.upkeep.prune import prune
 
         pinned = set(Pins(self.path, self.traces).read().values())
         batches = sorted(name_set(batch))
-        return prune(self.engine.store, self.traces, older_than, batches, pinned, dry_run)
+        with closing(Spool(self.private)) as spool:
+            return prune(
+                self.engine.store, self.traces, older_than, batches, pinned, dry_run, spool
+            )
 
     def doctor(self) -> "Diagnosis":
         """Check the folders, traces, cases, state store and workers."""
