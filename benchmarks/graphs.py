@@ -13,7 +13,6 @@ import time
 from typing import Any
 
 import agentreach as ar
-import agentreach.runtime.graphs.templates  # So that random kills land in work, not in imports.
 from agentreach import Node
 from benchmarks.crashes import Scenario, write_tool
 

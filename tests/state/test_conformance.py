@@ -20,9 +20,6 @@ from tests.agents import agent_of, call, last_result
 
 pytestmark = pytest.mark.filterwarnings("ignore:a line of")
 
-# Otherwise each of the harness's workers spends most of its life importing its driver.
-crashes.PROCESSES.set_forkserver_preload(["benchmarks.warm_worker", "psycopg", "redis"])
-
 
 @pytest.fixture
 def store(new_store, tmp_path):
