@@ -10,19 +10,20 @@ import importlib
 import secrets
 import sys
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import agentreach as ar
 from agentreach.state.spool import Spool
-from agentreach.tracing import access
+from agentreach.tracing import access, connections
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "shared" / "peers"))
 spans: Any = importlib.import_module("spans")
 common, requests = spans.common, spans.requests
 
-STORED_SPANS = "SELECT coalesce(sum(1 + model_calls + tool_calls), 0) AS n FROM tasks"
+STORED_SPANS = "SELECT coalesce(sum(1 + model_calls + tool_calls), 0) FROM tasks"
 # A span's name is not stored. In this workload it follows from the length of the history.
 TOKENS_BY_NAME = f"""
     SELECT 'llm:' || {[*spans.TOOLS, "answer"]}[(context_messages + 1) // 2] AS name,
@@ -30,13 +31,18 @@ TOKENS_BY_NAME = f"""
     FROM decisions WHERE batch = 'otlp' GROUP BY name"""
 
 
+@contextmanager
+def as_it_is(ws: ar.Workspace) -> Iterator[Any]:
+    """A read-only connection that loads nothing from the inbox."""
+    db = access.open_to_read(ws.traces.path)
+    yield db
+    connections.release(db)
+
+
 def stored_spans(ws: ar.Workspace, spool: Spool) -> int:
-    """A reader loads what waits in the inbox, so this one leaves it to the busy server."""
-    if not spool.backlog()[0]:
-        return int(ws.traces.rows(STORED_SPANS)[0]["n"])
-    if not ws.traces.path.exists():
-        return 0
-    with closing(access.open_to_read(ws.traces.path)) as db:
+    """A reader loads what waits in the inbox, so this one leaves that to the busy server."""
+    is_busy = spool.backlog()[0] and ws.traces.path.exists()
+    with as_it_is(ws) if is_busy else ws.traces.connect() as db:
         return int(db.execute(STORED_SPANS).fetchall()[0][0])
 
 
@@ -64,7 +70,7 @@ def ingest(ws: ar.Workspace, url: str, token: str, pid: int, traces: int) -> dic
 
 
 def by_raw_sql(ws: ar.Workspace) -> Any:
-    with closing(access.open_to_read(ws.traces.path)) as db:
+    with as_it_is(ws) as db:
         return db.execute(TOKENS_BY_NAME).df()
 
 

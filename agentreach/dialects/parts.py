@@ -44,6 +44,8 @@ def read_role(message: Wire) -> Role:
 
 def read_content(content: Any, separator: str = "\n") -> tuple[str, list[str]]:
     """The text and the image URLs in a message's content, be it text or any dialect's parts."""
+    if isinstance(content, str):
+        return clean_text(content), []
     texts, images = [], []
     for part in content if isinstance(content, list | tuple) else [content]:
         if isinstance(part, dict) and part.get("type") in _IMAGES and (url := _image_url(part)):
@@ -119,8 +121,10 @@ def count(usage: Any, *paths: str) -> int | None:
 def service_tier(*stated: Any) -> str | None:
     """The first of these that names a tier other than the standard one."""
     standard = ("", "auto", "default", "standard", "on_demand")
-    names = (name.lower() for name in stated if isinstance(name, str))
-    return next((name for name in names if name not in standard), None)
+    for name in stated:
+        if isinstance(name, str) and name.lower() not in standard:
+            return name.lower()
+    return None
 
 
 def stated_cost(usage: Any) -> float | None:

@@ -114,9 +114,10 @@ def read_usage(
 ) -> Usage:
     """Sources differ on whether the input includes cached tokens, so the figures must tell."""
     counts = [None if n is None else int(n) for n in (inputs, outputs, cached, written, reasoning)]
-    if not all(0 <= count < 2**48 for count in counts if count):
+    known = [count or 0 for count in counts]
+    if min(known) < 0 or max(known) >= 2**48:
         raise BadInput("a token count is negative or too large")
-    given, produced, read, stored, _ = (count or 0 for count in counts)
+    given, produced, read, stored, _ = known
     apart = read + stored > given or int(total or 0) == given + read + stored + produced
     if apart and inputs is not None:
         counts[0] = given + read + stored

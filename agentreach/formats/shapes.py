@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from pydantic_core import from_json
+
 from agentreach.dialects import anthropic, openai_chat, openai_responses, parts
 from agentreach.protocol.canonical import dump_json, plain
 from agentreach.protocol.messages import Message, Reply, Role, ToolCall, ToolDefinition
@@ -31,7 +33,12 @@ _LONGEST_LITERAL = 100_000
 
 def parsed(value: Any) -> Any:
     """The value that JSON text holds. Anything else stays as it is."""
-    if isinstance(value, str) and value.lstrip()[:1] in ("{", "[", '"'):
+    if not (isinstance(value, str) and value.lstrip()[:1] in ("{", "[", '"')):
+        return value
+    try:
+        return from_json(value, cache_strings="keys")
+    except (ValueError, TypeError):
+        # It is three times as quick as `json`, but refuses half a surrogate pair.
         with suppress(ValueError):
             return json.loads(value)
     return value
@@ -89,8 +96,7 @@ def entries_of(request: Any) -> list[dict[str, Any]] | None:
         request = [request] if inner is None else inner
     if isinstance(request, list) and len(request) == 1 and isinstance(request[0], list):
         request = request[0]  # LangChain logs a batch of one conversation.
-    is_list = isinstance(request, list) and all(isinstance(entry, dict) for entry in request)
-    return request if is_list and request else None
+    return request if isinstance(request, list) and set(map(type, request)) == {dict} else None
 
 
 def read_messages(entries: list[dict[str, Any]]) -> list[Message] | None:
@@ -144,17 +150,18 @@ def read_entry(entry: dict[str, Any]) -> list[Message] | None:
         tool = first(entry, "name", "function")
         return [*results, Message(role, text, (), _call_id(entry), tool and str(tool), images)]
     listed = entry.get("tool_calls") or (entry.get("additional_kwargs") or {}).get("tool_calls")
-    calls = [read_call(call) for call in parsed(listed) or ()] or calls
+    if listed := parsed(listed):
+        calls = [read_call(call) for call in listed]
     if not calls and entry.get("function_call"):
         calls = [read_call(entry["function_call"])]
     return [*results, Message(role, text, calls, images=images)]
 
 
-def is_definition(entry: dict[str, Any]) -> bool:
+def is_definition(entry: Any) -> bool:
     """Langfuse lists the tools that a model is offered among its messages."""
-    content = entry.get("content")
     return (
-        isinstance(content, dict)
+        isinstance(entry, dict)
+        and isinstance(content := entry.get("content"), dict)
         and entry.get("role") == "tool"
         and ("function" in content or "input_schema" in content)
         and not entry.get("tool_call_id")

@@ -5,7 +5,7 @@ is stored once, and a context that is not an extension of the last one branches 
 """
 
 from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, Literal
@@ -114,7 +114,7 @@ class ObservedTask:
 
     def start(self, source: str, time: float | None = None, **fields: Any) -> None:
         """`fields` are those of `TaskStarted`. Without a `case_id`, the request pairs the task."""
-        given = {name: value for name, value in fields.items() if value is not None}
+        given = _known(fields)
         for name in given.keys() & {"request", "case_id", "user_id", "agent", "tags", "attributes"}:
             given[name] = self._vault.value(plain(given[name]))
         known = {"mode": "live", **self._first, **given}
@@ -252,10 +252,9 @@ class ObservedTask:
         answers = self._claim(node.unanswered, new)
         self._settle(thread)
         thread.move_to(node)
-        said: Counter[Key] = Counter(keys[: node.depth])
-        for message, key, (call, pending) in zip(new, keys[node.depth :], answers, strict=True):
-            said[key] += 1
-            self._add(thread, message, call, pending, time, said[key] <= thread.originals[key])
+        copies = _copies(keys, node.depth, thread.originals)
+        for message, (call, pending), copied in zip(new, answers, copies, strict=True):
+            self._add(thread, message, call, pending, time, copied)
 
     def _add(
         self,
@@ -356,8 +355,22 @@ class ObservedTask:
             self._output = hidden.message.text
 
 
+def _copies(keys: list[Key], start: int, originals: Mapping[Key, int]) -> list[bool]:
+    """For each message from `start` on, whether it only repeats one that was said before."""
+    if originals.keys().isdisjoint(keys[start:]):
+        return [False] * (len(keys) - start)
+    said, copies = Counter(keys[:start]), []
+    for key in keys[start:]:
+        said[key] += 1
+        copies.append(said[key] <= originals.get(key, 0))
+    return copies
+
+
 def _recall(seen: Iterable[tuple[Any, Preamble]], real: Any) -> Preamble | None:
-    return next((preamble for other, preamble in seen if other == real), None)
+    for other, preamble in seen:
+        if other == real:
+            return preamble
+    return None
 
 
 def _known(fields: dict[str, Any]) -> dict[str, Any]:

@@ -48,29 +48,35 @@ _WRAPPERS = frozenset({"message", "message_content", "tool_call", "tool"})
 _SPEAKER = re.compile(r"^(system|developer|user|assistant|tool): ", re.MULTILINE)
 
 
+class _Parsed(dict[str, Any]):
+    def __init__(self, attributes: dict[str, Any]) -> None:
+        self._attributes = attributes
+
+    def __missing__(self, name: str) -> Any:
+        self[name] = value = parsed(self._attributes[name])
+        return value
+
+
 class Content:
     """One model span's content. Each attribute is parsed once, and only if it is needed."""
 
     def __init__(self, span: Span) -> None:
         self._attributes = span.attributes
-        self._events = [(name or "", fields) for name, _, fields in span.events]
-        for name, fields in self._events:
-            if name.startswith(("gen_ai.content.", "gen_ai.client.")):
+        self._events: list[tuple[str, dict[str, Any]]] = []
+        for name, _, fields in span.events:
+            self._events.append((name or "", fields))
+            if name and name.startswith(("gen_ai.content.", "gen_ai.client.")):
                 self._attributes = fields | self._attributes
         if isinstance(listed := parsed(self._attributes.get("events")), list):
             self._events += [(event.get("event.name", ""), event) for event in listed]
         self._lists = _indexed_lists(self._attributes)
-        self._values: dict[str, Any] = {}
+        self._values = _Parsed(self._attributes)
 
     def _each(self, *names: str) -> Iterator[Any]:
-        for name in names:
-            if name in self._attributes:
-                if name not in self._values:
-                    self._values[name] = parsed(self._attributes[name])
-                yield self._values[name]
+        return map(self._values.__getitem__, filter(self._attributes.__contains__, names))
 
-    def _objects(self, *names: str) -> Iterator[dict[str, Any]]:
-        return (value for value in self._each(*names) if isinstance(value, dict))
+    def _told(self, ending: str) -> Entries:
+        return [_entry(name, fields) for name, fields in self._events if name.endswith(ending)]
 
     @property
     def has_input(self) -> bool:
@@ -81,10 +87,10 @@ class Content:
         requests = chain(
             self._each(*_REQUESTS),
             map(self._lists.get, ("llm.input_messages", "gen_ai.prompt")),
-            [[_entry(n, fields) for n, fields in self._events if n.endswith(".message")]],
+            [self._events and self._told(".message")],
             self._each(*_RAW_REQUESTS),
         )
-        return filter(None, map(shapes.entries_of, requests))
+        return filter(None, map(shapes.entries_of, filter(None, requests)))
 
     def prompt(self) -> list[Message] | None:
         """An input that was logged as plain text, perhaps with each speaker's role."""
@@ -109,8 +115,8 @@ class Content:
             return as_text(value if isinstance(value := parsed(raw), list) else raw)
         if "llm.input_messages" in self._lists or "gen_ai.prompt" in self._lists:
             return ""  # These lists hold them as a message.
-        for body in chain(self._objects(*_RAW_REQUESTS), self._objects(*OUTPUTS)):
-            given = first(
+        for body in self._each(*_RAW_REQUESTS, *OUTPUTS):
+            given = isinstance(body, dict) and first(
                 body.get("config") or body, "system", "instructions", "system_instruction"
             )
             if given:
@@ -118,29 +124,28 @@ class Content:
         return None
 
     def tools(self) -> list[ToolDefinition] | None:
-        indexed = self._lists.get("llm.tools") or self._lists.get("llm.request.functions")
-        for listed in chain(
-            self._each(*_TOOL_LISTS),
-            [[tool.get("json_schema", tool) for tool in indexed or ()] or None],
-            (
-                first(body, "tools", "function_tools") or (body.get("config") or {}).get("tools")
-                for body in self._objects(*_SETTINGS, *_RAW_REQUESTS)
-            ),
-            (
-                [entry["content"] for entry in entries if _is_definition(entry)] or None
-                for entries in self._each(*INPUTS)
-                if isinstance(entries, list)
-            ),
-        ):
+        for listed in self._tool_lists():
             if (tools := shapes.read_tools(listed)) is not None:
                 return tools
         return None
+
+    def _tool_lists(self) -> Iterator[Any]:
+        yield from self._each(*_TOOL_LISTS)
+        if indexed := self._lists.get("llm.tools") or self._lists.get("llm.request.functions"):
+            yield [tool.get("json_schema", tool) for tool in indexed]
+        for body in self._each(*_SETTINGS, *_RAW_REQUESTS):
+            if isinstance(body, dict):
+                listed = first(body, "tools", "function_tools")
+                yield listed or (body.get("config") or {}).get("tools")
+        for entries in self._each(*INPUTS):
+            if isinstance(entries, list) and (offered := [*filter(shapes.is_definition, entries)]):
+                yield [entry["content"] for entry in offered]
 
     def reply(self) -> Reply | None:
         outputs = chain(
             self._each("gen_ai.output.messages"),
             map(self._lists.get, ("llm.output_messages", "gen_ai.completion")),
-            [[_entry(name, fields) for name, fields in self._events if name == "gen_ai.choice"]],
+            [self._events and self._told("gen_ai.choice")],
             self._each("gcp.vertex.agent.llm_response", *OUTPUTS),
             ([{"role": "assistant", "tool_calls": c}] for c in self._each("ai.response.toolCalls")),
         )
@@ -160,10 +165,6 @@ class Content:
 def _is_prose(value: Any) -> bool:
     """Text that starts like JSON here was cut short by a limit on an attribute's length."""
     return isinstance(value, str) and value.strip()[:1] not in ("", "{", "[")
-
-
-def _is_definition(entry: Any) -> bool:
-    return isinstance(entry, dict) and shapes.is_definition(entry)
 
 
 def _entry(name: str, fields: dict[str, Any]) -> dict[str, Any]:
@@ -192,6 +193,8 @@ def _indexed_lists(attributes: dict[str, Any]) -> dict[str, Entries]:
                     break
             else:
                 node[leaf] = value
+    if not trees:
+        return trees
     lists = {name: _as_lists(tree) for name, tree in trees.items()}
     for entry in lists.get("gen_ai.completion", ()):
         entry.setdefault("role", "assistant")

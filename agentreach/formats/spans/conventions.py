@@ -93,7 +93,9 @@ def kind_of(span: Span) -> Kind:
 
 
 def text(span: Span, *names: str) -> str | None:
-    value = parsed(first(span.attributes, *names))
+    if (value := first(span.attributes, *names)) is None:
+        return None
+    value = parsed(value)
     return str(value) if isinstance(value, str | int) and value != "" else None
 
 

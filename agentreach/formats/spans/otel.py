@@ -46,7 +46,7 @@ def read_protobuf(body: bytes) -> Iterator[Span]:
                 _message_attributes(span.attributes),
                 [
                     (e.name, e.time_unix_nano, _message_attributes(e.attributes))
-                    for e in span.events
+                    for e in span.events[:]
                 ],
                 span.status.message if span.status.code == 2 else None,
                 resource,
@@ -54,7 +54,11 @@ def read_protobuf(body: bytes) -> Iterator[Span]:
 
 
 def _message_attributes(pairs: Any) -> dict[str, Any]:
-    return {pair.key: pair.value.string_value or _message_value(pair.value) for pair in pairs}
+    # A slice, since iterating the field itself ends with an exception.
+    return {
+        pair.key: (value := pair.value).string_value or value.int_value or _message_value(value)
+        for pair in pairs[:]
+    }
 
 
 def _message_value(value: Any) -> Any:

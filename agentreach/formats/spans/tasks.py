@@ -235,9 +235,12 @@ def _reply(said: Reply | None, layers: list[Span], content: Content) -> Reply:
     stop = said.stop_reason or openai_chat.read_stop(content.finish_reason())
     usage = _found(map(conventions.usage_of, layers)) or said.usage
     tier = parts.service_tier(*map(conventions.tier_of, layers), said.usage.service_tier)
+    for_an_hour = said.usage.cache_write_1h_tokens
+    if (usage.cache_write_1h_tokens, usage.service_tier) != (for_an_hour, tier):
+        usage = replace(usage, cache_write_1h_tokens=for_an_hour, service_tier=tier)
     return Reply(
         said.message,
-        replace(usage, cache_write_1h_tokens=said.usage.cache_write_1h_tokens, service_tier=tier),
+        usage,
         parts.settle_stop(stop, said.message),
         _found(map(conventions.answering_model, layers)) or said.model,
         _found(map(conventions.cost_of, layers)) or said.cost_usd,
