@@ -18,7 +18,11 @@ def deliver(
     agent: OtherAgent = None,
 ) -> Stopped:
     """Give a task an outside event, and go on with the task if its agent is known."""
-    known = agent or ws.engine.record(task_id).context["agent_reference"]
+    from agentreach.workers.readiness import queue_of
+
+    record = ws.engine.record(task_id)
+    # A task that was submitted is the workers' to run.
+    known = agent or (None if queue_of(record) else record.context["agent_reference"])
     return Stopped(ws.deliver(task_id, event, parse_json(data, "--data"), agent=known))
 
 

@@ -311,6 +311,13 @@ def test_a_backlog_with_no_worker_fails_the_doctor(home):
     assert "0 workers" in str(found := home.doctor()) and not found.ok
 
 
+def test_delivering_an_event_by_command_leaves_the_running_to_the_workers(home, world, cli):
+    task = home.submit(AGENT, "charge")
+    done = cli(home.path, "tasks", "deliver", task.id, "paid", "--json")
+    assert (done.json["status"], world.calls("charge")) == ("running", [])
+    assert home.engine.store.entry(task.id, "event:paid")
+
+
 def test_a_task_that_kills_every_worker_is_left_to_a_person(home):
     store, id = home.engine.store, home.submit(AGENT, "charge").id
     for fence in range(1, 6):
