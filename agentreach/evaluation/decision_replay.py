@@ -25,11 +25,29 @@ from agentreach.runtime.run import Run, Runnable, Setup
 from agentreach.tools.declaration import READ_PAGE
 from agentreach.tools.recording import Recording
 from agentreach.tools.results import DATA_NOTICE, Result
+from agentreach.tracing.ledger.parts import apportion
 from agentreach.tracing.reading import STOPS_DECISION_REPLAY, TASKS_AT_A_TIME, TaskTrace, read_tasks
 from agentreach.tracing.store import Row, TraceStore
 from agentreach.tracing.transcript import Preamble, Transcript, message_of
 
 _JSON_TYPES = {"VARCHAR": "string", "BOOLEAN": "boolean", "ARRAY": "array", "OBJECT": "object"}
+
+# The bills hold the reported tokens, and the ledger's estimate where none were reported.
+_ASKED = """
+SELECT task_id, model, first_load, calls, tokens
+FROM tasks JOIN (
+    SELECT task_id, sum(model_calls) AS calls, sum(input_tokens) AS tokens
+    FROM bills WHERE batch = $batch AND purpose = 'agent' GROUP BY task_id
+) USING (task_id)
+WHERE batch = $batch
+    AND NOT list_has_any(coalesce((attributes -> 'lacks')::VARCHAR[], []), $stops)
+ORDER BY task_id"""
+
+_LACKS_TOOLS = """
+SELECT 1 FROM decisions
+WHERE batch = ? AND purpose = 'agent' AND coalesce(tools_hash, '') NOT IN (
+    SELECT hash FROM definitions
+) LIMIT 1"""
 
 
 @dataclass(frozen=True)
@@ -217,22 +235,16 @@ class _ReadAhead:
 def decision_jobs(traces: TraceStore, source: str, swaps: Swaps, options: Options) -> list[Job]:
     with traces.connect():
         traces.require_batch(source)
-        tasks = traces.rows(
-            """SELECT task_id, any_value(tasks.model) AS model,
-                list(coalesce(decisions.input_tokens, context_chars // 4)) AS sizes
-            FROM tasks JOIN decisions USING (task_id)
-            WHERE tasks.batch = $batch AND decisions.batch = $batch AND purpose = 'agent'
-                AND NOT list_has_any(coalesce((attributes -> 'lacks')::VARCHAR[], []), $stops)
-            GROUP BY task_id ORDER BY task_id""",
-            {"batch": source, "stops": sorted(STOPS_DECISION_REPLAY)},
-        )
-        guessed = _guess_tools(traces, source)
-        _check_tool_names(
-            swaps, [*(tool.name for tool in guessed), *_offered(traces, source, swaps)]
-        )
+        tasks = traces.rows(_ASKED, {"batch": source, "stops": sorted(STOPS_DECISION_REPLAY)})
+        tasks = options.pick(tasks, lambda task: task["task_id"])
+        # Tasks that were loaded together are read together.
+        tasks.sort(key=lambda task: task["first_load"])
+        lacks_tools = traces.rows(_LACKS_TOOLS, [source])
+        guessed = _guess_tools(traces, source) if lacks_tools else []
+        if named := [*swaps.tool_descriptions, *swaps.drop_fields]:
+            _check_tool_names(named, _known_tools(traces, source, swaps))
     if not tasks:
         raise BadInput(f"the batch {source!r} has no decision with all its messages")
-    tasks = options.pick(tasks, lambda task: task["task_id"])
     models = {name: swaps.model_for(name) for name in {task["model"] for task in tasks}}
     reader = _ReadAhead(traces, [task["task_id"] for task in tasks])
 
@@ -243,25 +255,27 @@ def decision_jobs(traces: TraceStore, source: str, swaps: Swaps, options: Option
     return [
         Job(
             task["task_id"],
-            str(len(task["sizes"])),
+            str(task["calls"]),
             (model := models[task["model"]]).name,
-            task["sizes"].copy,
+            partial(apportion, task["tokens"], [1] * task["calls"]),
             partial(prepare, index, model),
         )
         for index, task in enumerate(tasks)
     ]
 
 
-def _offered(traces: TraceStore, batch: str, swaps: Swaps) -> Iterator[str]:
+def _known_tools(traces: TraceStore, batch: str, swaps: Swaps) -> Iterator[str]:
     yield from swaps.agent.tools_by_name if swaps.agent else ()
+    sql = "SELECT DISTINCT tool FROM tool_calls WHERE batch = ? AND tool IS NOT NULL"
+    yield from (row["tool"] for row in traces.rows(sql, [batch]))
     sql = "FROM definitions WHERE hash IN (SELECT tools_hash FROM decisions WHERE batch = ?)"
     for row in traces.rows(sql, [batch]):
         yield from (tool["name"] for tool in json.loads(row["text"]))
 
 
-def _check_tool_names(swaps: Swaps, known: Iterable[str]) -> None:
+def _check_tool_names(named: list[str], known: Iterable[str]) -> None:
     names = sorted(set(known))
-    for name in [*swaps.tool_descriptions, *swaps.drop_fields]:
+    for name in named:
         if name not in names:
             raise BadInput(f"the batch has no tool {name!r}; {suggest(name, names)}")
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from agentreach.evaluation.case_sets import CaseSet, add_cases
 from agentreach.evaluation.cases import Case
+from agentreach.process.progress import progress
 from agentreach.protocol.canonical import canonical_json
 from agentreach.protocol.errors import BadInput, ErrorCode
 from agentreach.runtime.capture.returns import RETURNED
@@ -19,6 +20,7 @@ from agentreach.tracing.store import Row
 NEEDS_EXPECTATION = "needs-expectation"
 
 
+@progress("Making cases")
 def promote_to_file(traces: Iterable[TaskTrace], path: Path, lock: Path) -> CaseSet:
     cases, remarks = promote(traces)
     if not cases:

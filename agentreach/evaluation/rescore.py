@@ -10,12 +10,19 @@ from agentreach.evaluation.case_sets import CaseSet
 from agentreach.evaluation.cases import Case
 from agentreach.evaluation.outcome import describe_batch
 from agentreach.evaluation.scoring import Ending, Scoring
+from agentreach.process.progress import progress
 from agentreach.protocol.canonical import dump_json, plain
 from agentreach.protocol.errors import BadInput
 from agentreach.runtime.run import Parts, Run
 from agentreach.state.store import FINISHED, TaskRecord
-from agentreach.tracing.reading import TASKS_AT_A_TIME, TaskTrace, read_batch
+from agentreach.tracing.reading import TASKS_AT_A_TIME, TaskTrace, read_tasks
 from agentreach.tracing.store import TraceStore
+
+_WANTED = """
+SELECT task_id FROM tasks
+WHERE batch = ? AND case_id IN (SELECT unnest(?::JSON::VARCHAR[]))
+    AND list_contains(?::JSON::VARCHAR[], status)
+ORDER BY first_load, started_at, task_id"""
 
 
 async def rescore(
@@ -27,18 +34,17 @@ async def rescore(
 
     async def score(trace: TaskTrace) -> None:
         await _score(parts, trace, by_id[trace.task["case_id"]], scoring, round_name)
+        advance()
 
-    wanted = (
-        trace
-        for trace in read_batch(traces, batch)
-        if trace.task["case_id"] in by_id and trace.task["status"] in FINISHED
-    )
-    scored = 0
-    while page := list(islice(wanted, TASKS_AT_A_TIME)):
-        await for_each(page, score, concurrency, f"Scoring {batch}", True)
-        scored += len(page)
-    if not scored:
+    wanted = traces.rows(_WANTED, [batch, dump_json(list(by_id)), dump_json(list(FINISHED))])
+    if not wanted:
+        traces.require_batch(batch)
         raise BadInput(f"no finished task of {batch!r} has the id of one of these cases")
+    found, scored = read_tasks(traces, [task["task_id"] for task in wanted]), 0
+    with progress(f"Scoring {batch}", len(wanted)) as advance:
+        while page := list(islice(found, TASKS_AT_A_TIME)):
+            await for_each(page, score, concurrency, f"Scoring {batch}", True)
+            scored += len(page)
     figures = describe_batch(traces, batch)
     shown = ("tasks", "passed", "failed", "diverged", "unscored")
     return {"batch": batch, "rescored": scored} | {name: figures[name] for name in shown}

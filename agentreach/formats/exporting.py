@@ -1,5 +1,6 @@
 """Export a batch as OTLP, Parquet or CSV."""
 
+import errno
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,12 +13,13 @@ from agentreach.formats.spans.span import Span
 from agentreach.process.progress import progress
 from agentreach.protocol.canonical import digest
 from agentreach.protocol.documents import suggest
-from agentreach.protocol.errors import BadInput
+from agentreach.protocol.errors import BadInput, StoreError
 from agentreach.tracing.reading import read_batch
 from agentreach.tracing.store import TraceStore
 
 FORMATS = ("otlp", "parquet", "csv")
 
+_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 _SUFFIXES = {
     ".csv": "csv",
     ".parquet": "parquet",
@@ -80,7 +82,8 @@ def export(
             _receipt(store, file).parent.mkdir(exist_ok=True)
             _receipt(store, file).touch()
     except OSError as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}") from None
+        kind = StoreError if error.errno in _DISK_FAULTS else BadInput
+        raise kind(f"cannot write {path}: {error.strerror}") from None
     return Exported(batch, format, count, str(path), list(map(str, files)))
 
 

@@ -1,5 +1,6 @@
 """A batch's tables as Parquet or CSV files, and back again."""
 
+import errno
 import glob
 import json
 import shutil
@@ -15,6 +16,7 @@ from agentreach.formats.records import MANIFEST
 from agentreach.formats.spans.exported import EXPORT_VERSION, require_readable, write_spans
 from agentreach.formats.spans.span import Span
 from agentreach.process.files import replacing, write_text
+from agentreach.process.progress import progress
 from agentreach.protocol.errors import BadInput
 from agentreach.tracing import access, schema
 from agentreach.tracing.reading import read_batch
@@ -40,11 +42,15 @@ def write_table(db: Connection, batch: str, table: str, format: str, path: Path)
         (f"* REPLACE ({guards})", {"risky": _RUNS_AS_FORMULA}) if format == "csv" else ("*", {})
     )
     with replacing(path) as partial:
+        # So that a folder which cannot be written is told apart from a disk that fails.
+        partial.touch()
+        partial.unlink()
         copy = f"COPY (SELECT {shown} FROM {table} WHERE {scope}) TO $path ({_OPTIONS[format]})"
         try:
             db.execute(copy, {"batch": batch, "path": str(partial), **risky})
         except duckdb.IOException as error:
-            raise BadInput(f"cannot write {path}: {error}") from None
+            # The message names the temporary file, and ends in the system's reason.
+            raise OSError(errno.EIO, str(error).rpartition(": ")[2]) from None
         if format == "csv":
             _mark_as_utf8(partial)
 
@@ -63,9 +69,10 @@ def table_files(format: str, folder: Path) -> list[Path]:
 def write_tables(db: Connection, batch: str, format: str, folder: Path) -> None:
     *paths, manifest_path = table_files(format, folder)
     # The files change together, at the end, so that they never hold two batches.
-    with ExitStack() as stack:
+    with ExitStack() as stack, progress("Exporting", len(TABLES)) as advance:
         for table, path in zip(TABLES, paths, strict=True):
             write_table(db, batch, table, format, stack.enter_context(replacing(path)))
+            advance()
     manifest = {"agentreach_export": EXPORT_VERSION, "format": format, "batch": batch}
     write_text(manifest_path, json.dumps(manifest, ensure_ascii=False))
 

@@ -62,6 +62,9 @@ def can_write(path: Path) -> bool:
 @contextmanager
 def writing(path: Path, patience: float) -> Iterator[Connection | None]:
     """A connection that can write, or None if others stay in the way for `patience` seconds."""
+    if "?" in str(path).removeprefix("\\\\?\\"):
+        # It takes the rest for a URL's query, and puts its log in the wrong place.
+        raise OSError(f"DuckDB cannot write in a folder with ? in its path; rename {path.parent}")
     deadline = time.monotonic() + patience
     mark = FileLock(_writer_mark(path))
     db = None

@@ -27,6 +27,7 @@ MEMORY_LIMIT = "1GB"
 MOST_THREADS = 4
 """Each needs its share of the memory."""
 SPILL = ".spill"
+SMALL_STORE_BYTES = 16 * 2**20
 
 
 _idle: list[Connection] = []
@@ -50,13 +51,21 @@ def connect(path: Path, *, read_only: bool) -> Connection:
             return _connect(path, read_only)
         else:
             _bound_memory(db, _spill_folder(path))
-            db.execute(f"ATTACH {literal(path)} AS traces (READ_ONLY {read_only})")
+            db.execute(f"ATTACH {literal(path)} AS traces ({_options(path, read_only)})")
             if not read_only:
                 _clear_spill(path)
         return db.execute("USE traces")
     except BaseException:
         db.close()
         raise
+
+
+def _options(path: Path, read_only: bool) -> str:
+    if read_only:
+        return "READ_ONLY"
+    # A checkpoint rewrites row groups until they are full, which leaves a small store half empty.
+    # A large one is read faster in few groups, and gets them by the same rewriting.
+    return "ROW_GROUP_SIZE 4096" if path.stat().st_size < SMALL_STORE_BYTES else "READ_ONLY false"
 
 
 def in_memory() -> Connection:

@@ -24,9 +24,8 @@ def replacing_store(db: Connection, path: Path) -> Iterator[Path]:
     if not connections.is_alone(db):
         raise StoreError(f"this program holds a connection to {path}; close it first")
     # The next writer clears this folder of whatever a kill leaves in it.
-    with tempfile.TemporaryDirectory(
-        dir=private_folder(path.with_name(connections.SPILL))
-    ) as scratch:
+    spill = private_folder(path.with_name(connections.SPILL))
+    with tempfile.TemporaryDirectory(dir=spill) as scratch:
         fresh = Path(scratch, path.name)
         try:
             yield fresh

@@ -19,6 +19,8 @@ from agentreach.tracing import inbox, schema
 from agentreach.tracing.ledger import tables as ledger
 
 CHUNK_BYTES = 32 * 2**20
+FEW_LOADS = 4
+"""So few that it is quicker to read them all than to ask which hold a task."""
 _LAST_SECOND = 253_402_300_799
 
 
@@ -32,25 +34,19 @@ class _Chunk:
 
 @dataclass(frozen=True)
 class _Load:
-    """Load numbers rise down each table, so these bounds let DuckDB skip nearly all of it."""
-
     number: int
-    since: int
-    until: int
-    """The first and the last load that hold anything of the staged tasks."""
+    earlier: list[int]
+    """The loads that hold anything of the staged tasks."""
+
+    @property
+    def near(self) -> str:
+        """Load numbers rise down each table, so this lets DuckDB skip nearly all of it."""
+        return f"{{load}} IN ({', '.join(map(str, [*self.earlier, self.number]))})"
 
     @property
     def touched(self) -> str:
         """The condition for `derive`."""
         return f"{self.near} AND task_id IN (FROM touched)"
-
-    @property
-    def near(self) -> str:
-        if self.until >= self.number - 1:
-            return f"{{load}} >= {self.since}"
-        return (
-            f"{{load}} >= {self.since} AND ({{load}} <= {self.until} OR {{load}} = {self.number})"
-        )
 
 
 def has_work(db: Connection, folder: Path) -> bool:
@@ -250,15 +246,22 @@ def _find_touched(db: Connection) -> _Load:
             UNION ALL SELECT *, {number} FROM unstarted
         ) WHERE task_id IN (FROM touched)"""
     ).fetchall()
-    return _Load(number, since or number, until or number)
+    if since is None or until - since < FEW_LOADS:
+        return _Load(number, [] if since is None else list(range(since, until + 1)))
+    holding = " UNION ".join(
+        f"SELECT load FROM {table.name} "
+        f"WHERE load BETWEEN {since} AND {until} AND task_id IN (FROM touched)"
+        for table in schema.task_tables()
+    )
+    return _Load(number, [load for (load,) in db.execute(holding).fetchall()])
 
 
 def _new_rows(table: schema.EventTable, load: _Load) -> str:
     key = ", ".join(f'"{name}"' for name in table.key)
     kinds = ", ".join(f"'{kind}'" for kind in table.kinds)
-    known = load.touched.format(load="load") if "task_id" in table.key else "true"
-    # Tasks that are all new have nothing to be compared with.
-    known = "false" if "task_id" in table.key and load.since == load.number else known
+    known = "true"
+    if "task_id" in table.key:
+        known = load.touched.format(load="load") if load.earlier else "false"
     return f"""
         SELECT {", ".join(column.conversion for column in table.columns)}, {load.number} AS load
         FROM staged WHERE rowid IN (
@@ -276,14 +279,12 @@ def _insert(db: Connection) -> None:
     for table in schema.EVENT_TABLES:
         if kinds & table.kinds.keys():
             db.execute(f"INSERT INTO {table.name} BY NAME {_new_rows(table, load)}")
-    if load.since < load.number:
-        derive(db, load.touched)
-    else:
-        derive(db, load.near, replace=False)
+    derive(db, load.touched if load.earlier else load.near, replace=bool(load.earlier))
     # A resumed task's later events can arrive before its start does.
+    near = load.near.format(load="first_load")
     db.execute(
         f"""DELETE FROM unstarted WHERE task_id IN (FROM touched);
-        INSERT INTO unstarted SELECT task_id, {load.since} FROM touched
-        WHERE task_id NOT IN (SELECT task_id FROM tasks WHERE {load.near.format(load="first_load")});
+        INSERT INTO unstarted SELECT task_id, {min([*load.earlier, load.number])} FROM touched
+        WHERE task_id NOT IN (SELECT task_id FROM tasks WHERE {near});
         UPDATE store SET loads = {load.number}"""
     )

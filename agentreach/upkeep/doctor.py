@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from agentreach.evaluation.case_sets import case_files, load_cases
+from agentreach.process.progress import progress
 from agentreach.process.threads import block_on
 from agentreach.protocol.errors import AgentreachError
 from agentreach.runtime.engine import Engine
@@ -62,6 +63,7 @@ class Doctor:
     traces: TraceStore
     open_engine: Callable[[], Engine]
 
+    @progress("Checking")
     def examine(self) -> Diagnosis:
         state = _run("state", self._state)
         has_state = state[0].status != "failed"

@@ -56,7 +56,7 @@ def prune(
     batches: Sequence[str],
     pinned: Collection[str],
     dry_run: bool,
-    spool: Spool | None = None,
+    spool: Spool,
 ) -> Pruned:
     """Given both an age and batches, only the old tasks of those batches go."""
     if older_than is None and not batches:
@@ -72,7 +72,7 @@ def prune(
     size = traces.path.stat().st_size
     if doomed and not dry_run:
         # The spans first: they are only known by their tasks, and would bring them back.
-        if spool and (received := [trace for id, _, trace in loose if trace and id in doomed]):
+        if received := [trace for id, _, trace in loose if trace and id in doomed]:
             spool.erase(received)
             spool.scrub()
         erase_tasks(traces, doomed)

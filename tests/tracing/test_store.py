@@ -223,3 +223,13 @@ def test_a_wrong_query_is_bad_input(ws, cli):
     answer = cli(ws.path, "sql", "select nothing from tasks")
     assert answer.code == 2
     assert "nothing" in answer.err
+
+
+def test_an_event_for_a_task_of_long_ago_joins_it(ws):
+    events = conversation("old")
+    for load in (events[:3], events[3:4], *([start(f"other-{n}")] for n in range(3)), events):
+        ws.recorder.write(*load)
+        count(ws)
+    assert (count(ws), count(ws, "messages"), count(ws, "unstarted")) == (4, 4, 0)
+    assert read_task(ws.traces, "old").task["model_calls"] == 2
+    assert list(ws.sql("select model_calls from bills").model_calls) == [2]

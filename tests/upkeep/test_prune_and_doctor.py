@@ -5,8 +5,11 @@ from datetime import timedelta
 import pytest
 
 import agentreach as ar
+from agentreach.service.otlp.importer import Importer
+from agentreach.state.spool import Spool
 from tests.agents import agent_of, call, column
 from tests.servers import Relay
+from tests.service.test_otlp import holds, pieces_of, spooled, trace_of
 
 PAY = ar.tool(effect="write", name="pay", needs_approval=True)(lambda: "paid")
 
@@ -99,3 +102,12 @@ def test_the_command_reports_broken_settings_as_a_failed_check(ws, cli):
     (ws.path / "agentreach.yaml").write_text("stat: {}")
     done = cli(ws.path, "doctor", "--json")
     assert (done.code, done.json["ok"]) == (1, False) and "agentreach.yaml" in done.out
+
+
+def test_pruning_drops_the_received_spans_of_its_tasks_and_no_others(ws):
+    spooled(ws, pruned := trace_of("zoe"))
+    Spool(ws.private).add("kept", pieces_of(kept := trace_of("bob")), 0)
+    Importer(ws, 0).round()
+    assert ws.prune(batch="otlp", dry_run=True).tasks == 1 and holds(ws, pruned)
+    ws.prune(batch="otlp")
+    assert holds(ws, kept) and not holds(ws, pruned)

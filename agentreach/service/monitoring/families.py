@@ -7,8 +7,8 @@ from typing import Any
 from duckdb import DuckDBPyConnection as Connection
 
 from agentreach.analysis.red_lines import CROSSINGS
+from agentreach.analysis.scope import AMONG_IDS
 from agentreach.analysis.settings import RedLineSettings
-from agentreach.analysis.tasks import AMONG_IDS
 
 SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 30, 60, 120, 300, 900, 3600, 86400)
 OUTCOMES = ("done", "failed", "cancelled")
@@ -121,7 +121,7 @@ def _crossings(up_to: str) -> str:
     return f"""(
         WITH tool_calls AS (FROM tool_calls {own}), scores AS (FROM scores {own}),
             decisions AS (FROM decisions {own})
-        FROM ({CROSSINGS.replace(AMONG_IDS, "true")})
+        FROM ({CROSSINGS})
     )"""
 
 
@@ -171,9 +171,9 @@ _SOURCES = f"""
 
 # A received trace's agent is the name of a span, which its sender may have made of anything.
 _TOUCHED = """
-    SELECT task_id, first_load,
+    SELECT task_id, first_load, last_load,
         CASE WHEN source = 'agentreach' THEN agent ELSE '(imported)' END AS agent
-    FROM tasks WHERE batch = $batch AND last_load > $since AND ($ids IS NULL OR {among})"""
+    FROM tasks WHERE batch = $batch AND last_load > $since AND {among}"""
 
 
 def _counting(name: str, family: Family, by: str) -> str:
@@ -199,11 +199,12 @@ def count(
     Yields its name, the labels' values, a histogram's bucket, how many rows, and their sum.
     `ids` is a JSON list of the only tasks to count.
     """
-    touched = _TOUCHED.format(among=AMONG_IDS)
-    given = {"batch": batch, "since": loads[0], "ids": ids}
-    ((first,),) = db.execute(f"SELECT min(first_load) FROM ({touched})", given).fetchall()
+    touched = _TOUCHED.format(among="true" if ids is None else AMONG_IDS)
+    given = {"batch": batch, "since": loads[0]} | ({} if ids is None else {"ids": ids})
+    extent = f"SELECT min(first_load), max(last_load) FROM ({touched})"
+    ((first, last),) = db.execute(extent, given).fetchall()
     if first is not None:
         counts = " UNION ALL ".join(_counting(*item, by) for item in FAMILIES.items())
         sql = f"WITH touched AS MATERIALIZED ({touched}), {_SOURCES} {counts} ORDER BY 4 DESC, 2"
-        more = {"first": first, "until": loads[1]} | dict(red_lines)
+        more = {"first": first, "until": min(last, loads[1])} | dict(red_lines)
         yield from db.execute(sql, given | more).fetchall()

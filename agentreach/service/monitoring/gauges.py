@@ -10,7 +10,7 @@ from typing import Any
 from duckdb import DuckDBPyConnection as Connection
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from agentreach.analysis.tasks import AMONG_IDS
+from agentreach.analysis.scope import AMONG_IDS
 from agentreach.runtime.run import PLACE
 from agentreach.service.monitoring.families import FAMILIES, count
 from agentreach.service.monitoring.labels import Labels

@@ -7,6 +7,7 @@ from typing import Any
 from duckdb import DuckDBPyConnection as Connection
 
 from agentreach.pricing import OWN_PRICES, PriceList, Rates
+from agentreach.process.progress import progress
 from agentreach.protocol.messages import Usage
 from agentreach.tracing import loader
 from agentreach.tracing.store import Row, TraceStore, rows
@@ -15,6 +16,9 @@ TASKS_AT_A_TIME = 5000
 
 _RATES = ("input_price", "cached_input_price", "cache_write_price", "output_price")
 _PRICED = (*_RATES, "cost_usd", "price_version")
+_TASKS = """
+    SELECT task_id, first_load, last_load FROM tasks
+    WHERE batch = coalesce(?, batch) ORDER BY 2"""
 _DECISIONS = """
     SELECT
         steps.rowid AS row, task_id, steps.model, epoch(steps.time) AS time, {priced},
@@ -24,8 +28,9 @@ _DECISIONS = """
         CASE WHEN thread = '' AND purpose = 'agent' AND count(DISTINCT steps.model) OVER (
             PARTITION BY task_id, thread, purpose
         ) <= 1 THEN asked END AS asked
-    FROM steps JOIN (SELECT task_id, model AS asked FROM tasks) USING (task_id)
-    WHERE kind = 'decision' AND input_tokens + coalesce(output_tokens, 0) > 0 AND load >= $since
+    FROM steps
+    JOIN (SELECT task_id, model AS asked FROM tasks WHERE first_load {loads}) USING (task_id)
+    WHERE kind = 'decision' AND input_tokens + coalesce(output_tokens, 0) > 0 AND load {loads}
         AND task_id IN (SELECT unnest($ids::JSON::VARCHAR[]))
 """
 
@@ -53,23 +58,21 @@ def reprice(store: TraceStore, prices: PriceList, batch: str | None) -> Repriced
         store.require_batch(batch)
     changed, unpriced = 0, set()
     with store.changing() as db:
-        tasks = db.execute(
-            "SELECT task_id, first_load FROM tasks WHERE batch = coalesce(?, batch) ORDER BY 2",
-            [batch],
-        ).fetchall()
-        db.execute("BEGIN")
-        for start in range(0, len(tasks), TASKS_AT_A_TIME):
-            ids = json.dumps([task_id for task_id, _ in tasks[start : start + TASKS_AT_A_TIME]])
-            since = tasks[start][1]
-            sql = _DECISIONS.format(priced=", ".join(_PRICED))
-            decisions = rows(db, sql, {"ids": ids, "since": since})
-            updates = [row for row in decisions if _update(row, prices)]
-            _store(db, updates, since)
-            changed += len(updates)
-            unpriced |= {
-                row["model"] for row in decisions if row["input_price"] is row["cost_usd"] is None
-            }
-        db.execute("COMMIT")
+        tasks = db.execute(_TASKS, [batch]).fetchall()
+        # Each page commits, since DuckDB keeps a transaction's updates in memory.
+        with progress("Repricing", len(tasks)) as advance:
+            for start in range(0, len(tasks), TASKS_AT_A_TIME):
+                ids, firsts, lasts = zip(*tasks[start : start + TASKS_AT_A_TIME], strict=True)
+                loads = f"BETWEEN {min(firsts)} AND {max(lasts)}"
+                sql = _DECISIONS.format(priced=", ".join(_PRICED), loads=loads)
+                decisions = rows(db, sql, {"ids": json.dumps(ids)})
+                updates = [row for row in decisions if _update(row, prices)]
+                _store(db, updates, loads)
+                changed += len(updates)
+                unpriced |= {
+                    r["model"] for r in decisions if r["input_price"] is r["cost_usd"] is None
+                }
+                advance(len(ids))
     return Repriced(changed, sorted(filter(None, unpriced)))
 
 
@@ -95,7 +98,7 @@ def _update(row: Row, prices: PriceList) -> bool:
     return before != [row[name] for name in _PRICED]
 
 
-def _store(db: Connection, updates: list[Row], since: int) -> None:
+def _store(db: Connection, updates: list[Row], loads: str) -> None:
     if not updates:
         return
     types = {"row": "BIGINT", "task_id": "VARCHAR", "price_version": "VARCHAR"}
@@ -104,5 +107,9 @@ def _store(db: Connection, updates: list[Row], since: int) -> None:
     arrays = [json.dumps([row[name] for row in updates]) for name in types]
     db.execute(f"CREATE OR REPLACE TEMP TABLE repriced AS SELECT {columns}", arrays)
     assignments = ", ".join(f"{name} = repriced.{name}" for name in _PRICED)
-    db.execute(f"UPDATE steps SET {assignments} FROM repriced WHERE steps.rowid = repriced.row")
-    loader.derive(db, f"{{load}} >= {since} AND task_id IN (SELECT task_id FROM repriced)")
+    db.execute(
+        f"""BEGIN; UPDATE steps SET {assignments} FROM repriced
+        WHERE steps.rowid = repriced.row AND load {loads}"""
+    )
+    loader.derive(db, f"{{load}} {loads} AND task_id IN (SELECT task_id FROM repriced)")
+    db.execute("COMMIT")
