@@ -94,7 +94,7 @@ COLUMNS = {
         "AGENTREACH_METRICS_TOKEN": "The same for `/metrics` alone.",
         "TEMPORAL_ADDRESS": "The workers' Temporal server. The SDK's other variables work too.",
         "OTEL_EXPORTER_OTLP_HEADERS": "Headers for an export, as in `Authorization=Bearer%20abc`.",
-        "AGENTREACH_MEMORY_LIMIT": "DuckDB's memory, such as `4GB`. It also lifts the thread limit.",
+        "AGENTREACH_MEMORY_LIMIT": "DuckDB's memory, such as `4GB`. It also frees its threads.",
         "AGENTREACH_LOG": "`info` writes a JSON line for each event to standard error.",
     },
     "errors": {
