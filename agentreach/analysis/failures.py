@@ -141,10 +141,9 @@ class Failures(Result):
             lines.append(f"  {len(group):5,}  {first.party}: {first.cause}")
             evidence = say.shortened(" ".join(first.evidence.split()), 160)
             lines.append(f"         as in {first.task_id}: {evidence}")
-            notes = [failure for failure in group if failure.label][:1]
-            lines += [
-                f"         {f.task_id} is labelled: {' '.join(str(f.label).split())}" for f in notes
-            ]
+            if noted := next((failure for failure in group if failure.label), None):
+                note = say.shortened(" ".join(str(noted.label).split()), 160)
+                lines.append(f"         {noted.task_id} is labelled as failed: {note}")
         lines += [f"  and {len(self.causes) - 15:,} rarer causes"] if self.causes[15:] else []
         return "\n".join(lines)
 

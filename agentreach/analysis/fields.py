@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from agentreach.analysis import wording as say
@@ -117,31 +118,33 @@ class Rules:
 
 
 def field_changes(a: Any, b: Any) -> list[FieldChange]:
-    """What deepdiff finds between two values. As in hashes, 1.0 is 1 and key order is nothing."""
+    """The fields that differ. As in hashes, 1.0 is 1 and key order is nothing."""
     first, second = canonical_json(a), canonical_json(b)
     if first == second:
         return []
     if not (isinstance(a, dict | list) and isinstance(b, dict | list)):
         return [FieldChange("", a, b)]
-    from deepdiff import DeepDiff
-    from deepdiff.helper import notpresent
-
-    found = DeepDiff(
-        json.loads(first),
-        json.loads(second),
-        view="tree",
-        threshold_to_diff_deeper=0,
-        ignore_private_variables=False,
-    )
-    changes = [
-        FieldChange(
-            _dotted(level.path(output_format="list")),
-            *(ABSENT if side is notpresent else side for side in (level.t1, level.t2)),
-        )
-        for levels in found.values()
-        for level in levels
-    ]
+    changes = _changes(json.loads(first), json.loads(second), [])
     return sorted(changes, key=lambda change: change.field)
+
+
+def _changes(a: Any, b: Any, keys: list[str | int]) -> Iterator[FieldChange]:
+    """Lists have to be lined up, which deepdiff does. It is too slow to load and run for less."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        for key in a | b:
+            yield from _changes(a.get(key, ABSENT), b.get(key, ABSENT), [*keys, key])
+    elif a is not ABSENT is not b and canonical_json(a) == canonical_json(b):
+        return
+    elif isinstance(a, list) and isinstance(b, list):
+        from deepdiff import DeepDiff
+        from deepdiff.helper import notpresent
+
+        options: Any = {"threshold_to_diff_deeper": 0, "ignore_private_variables": False}
+        for level in chain.from_iterable(DeepDiff(a, b, view="tree", **options).values()):
+            sides = (ABSENT if side is notpresent else side for side in (level.t1, level.t2))
+            yield FieldChange(_dotted(keys + level.path(output_format="list")), *sides)
+    else:
+        yield FieldChange(_dotted(keys), a, b)
 
 
 def _dotted(keys: list[str | int]) -> str:

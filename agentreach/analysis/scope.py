@@ -1,12 +1,15 @@
 """Some of the store's tasks, and queries that see only them."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, groupby
 from typing import Any, Protocol
 
 from agentreach.process.progress import waiting
+from agentreach.tracing.reading import FEW_LOADS, in_loads
 from agentreach.tracing.store import Row, TraceStore
 
 STEPS_AT_A_TIME = 50_000
@@ -32,7 +35,8 @@ _TASKS = """tasks AS NOT MATERIALIZED (
         FROM tasks
     ) WHERE {}
 )"""
-_EVENTS = ("steps", "decisions", "tool_calls", "scores", "notes")
+_STEPS = ("steps", "decisions", "tool_calls")
+_EVENTS = (*_STEPS, "scores", "notes")
 _SPANS = "SELECT min(first_load), max(last_load), count(*), sum(steps) FROM tasks GROUP BY batch"
 _PARTS = """
     WITH places AS (
@@ -130,14 +134,12 @@ class Scope:
     def rows(self, sql: str, **parameters: Any) -> list[Row]:
         return self.store.rows(self._confined(sql), {**self.parameters, **parameters})
 
-    def _confined(self, sql: str) -> str:
+    def _confined(self, sql: str, exact: bool = True) -> str:
         own = self.condition if self.whole_batches else "task_id IN (SELECT task_id FROM tasks)"
         tables = [_TASKS.format(f"{self._within('first_load')} AND {self.condition}")]
-        tables += [
-            f"{name} AS NOT MATERIALIZED (FROM {name} WHERE {self._within('load')} AND {own})"
-            for name in _EVENTS
-            if name in sql
-        ]
+        for name in (name for name in _EVENTS if re.search(rf"(FROM|JOIN)\s+{name}\b", sql)):
+            loads = self._loads_of_steps if exact and name in _STEPS else self._within("load")
+            tables.append(f"{name} AS NOT MATERIALIZED (FROM {name} WHERE {loads} AND {own})")
         rest = sql.strip()
         return f"WITH {', '.join(tables)} " + (f", {rest[4:]}" if rest[:4] == "WITH" else rest)
 
@@ -146,6 +148,16 @@ class Scope:
             return "true"
         spans = (f"{column} BETWEEN {first:d} AND {last:d}" for first, last in _merged(self.spans))
         return f"({' OR '.join(spans) or 'false'})"
+
+    @cached_property
+    def _loads_of_steps(self) -> str:
+        """Worth asking for when a few tasks span many loads."""
+        width = sum(last - first for first, last in _merged(self.spans or ()))
+        if width <= FEW_LOADS or self.steps > 2 * STEPS_AT_A_TIME:
+            return self._within("load")
+        query = self._confined("SELECT DISTINCT load FROM steps", exact=False)
+        with self.store.connect() as db:
+            return in_loads(db.execute(query, self.parameters).fetchall())
 
 
 def _extent(rows: Sequence[Sequence[Any]]) -> tuple[list[Span], int, int]:

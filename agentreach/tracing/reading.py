@@ -14,6 +14,7 @@ from agentreach.tracing.store import Row, TraceStore, rows
 from agentreach.tracing.transcript import message_of
 
 TASKS_AT_A_TIME = 2000
+FEW_LOADS = 8
 
 # What an imported task can lack (its attribute `lacks`) that rules out each kind of replay.
 STOPS_DECISION_REPLAY = frozenset({"decisions", "messages"})
@@ -105,6 +106,14 @@ def read_tasks(store: TraceStore, task_ids: Sequence[str]) -> Iterator[TaskTrace
         yield from traces
 
 
+def in_loads(found: Sequence[tuple[int, ...]]) -> str:
+    """A condition that lets the store skip the text of all other loads.
+
+    A late label stretches a task's range of loads over the whole store, but not its steps.
+    """
+    return f"load IN ({', '.join(f'{load:d}' for (load,) in found)})" if found else "false"
+
+
 def _read_some(db: Connection, task_ids: Sequence[str]) -> list[TaskTrace]:
     # One JSON parameter binds far faster than a Python list does.
     wanted = "task_id IN (SELECT unnest($ids::JSON::VARCHAR[]))"
@@ -119,7 +128,12 @@ def _read_some(db: Connection, task_ids: Sequence[str]) -> list[TaskTrace]:
         "last": max(task["last_load"] for task in tasks.values()),
     }
     latest = "QUALIFY round = max(round) OVER (PARTITION BY task_id)"
-    steps = _by_task(db, f"FROM steps WHERE {scope} ORDER BY thread, position", bounds)
+    loads = "true"
+    if bounds["last"] - bounds["first"] > FEW_LOADS:
+        loads = in_loads(
+            db.execute(f"SELECT DISTINCT load FROM steps WHERE {scope}", bounds).fetchall()
+        )
+    steps = _by_task(db, f"FROM steps WHERE {loads} AND {scope} ORDER BY thread, position", bounds)
     moves = _by_task(db, f"FROM transitions WHERE {scope} ORDER BY number", bounds)
     scores = _by_task(db, f"FROM scores WHERE {scope} {latest} ORDER BY scorer", bounds)
     notes = _by_task(db, f"FROM notes WHERE {scope} ORDER BY time, note_id", bounds)

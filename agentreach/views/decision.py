@@ -1,14 +1,17 @@
 """The HTML of a decision: its context, with what is new highlighted, and its choice."""
 
+from collections.abc import Sequence
+
 from agentreach.analysis import wording as say
 from agentreach.analysis.trace.decision import Decision, Seen
-from agentreach.views.html import Content, Markup, badge, bar, remark, tag
+from agentreach.views.html import Content, Markup, badge, bar, prose, remark, tag
 from agentreach.views.steps import asking, block, one_line, trace_card
 
 MOST_STATIC_CHARACTERS = 20_000
 STATIC_BUDGET = 1_000_000
 MOST_OPEN_CHARACTERS = 1500
 OLD_IN_VIEW = 8
+MOST_FOLDED = 300
 
 
 def decision(result: Decision) -> Markup:
@@ -20,23 +23,40 @@ def decision(result: Decision) -> Markup:
     )
 
 
-def context(result: Decision, live: bool) -> Content:
+def context(result: Decision, live: bool, earlier: bool = False) -> Content:
+    """Old messages are folded. If many, an explorer asks for these `earlier` ones later."""
     parts = result.context
     heaviest = max((part.tokens for part in parts), default=0) or 1
     most = None if live else min(MOST_STATIC_CHARACTERS, STATIC_BUDGET // (len(parts) or 1))
     brief = sum(len(part.content) for part in parts if part.new) <= MOST_OPEN_CHARACTERS
-    lines = [_part(result, part, heaviest, most, brief) for part in parts]
-    old = [i for i, part in enumerate(parts) if part.position is not None and not part.new]
-    if len(old) > 2 * OLD_IN_VIEW:
-        first, last = old[0], old[-OLD_IN_VIEW]
-        if not any(part.new for part in parts[first:last]):
-            tokens = sum(part.tokens for part in parts[first:last])
-            words = f"{say.counted(last - first, 'earlier message')}, {tokens:,} tokens"
-            lines[first:last] = [tag("details.fold", tag("summary", words), lines[first:last])]
+
+    def lines(some: Sequence[Seen]) -> list[Markup]:
+        return [_part(result, part, heaviest, most, brief) for part in some]
+
+    first, last = _foldable(parts)
+    folded = parts[first:last]
+    if earlier:
+        return lines(folded)
+    tokens = sum(part.tokens for part in folded)
+    words = tag("summary", f"{say.counted(len(folded), 'earlier message')}, {tokens:,} tokens")
+    if live and len(folded) > MOST_FOLDED:
+        place = {name: result.entry.step[name] for name in ("thread", "position")}
+        fold = tag("details.fold", words, **asking("earlier", task=result.trace.id, **place))
+    else:
+        rest = f"{len(folded) - MOST_FOLDED:,} more are in `to_frame()` and in `ws.explore()`."
+        more = remark(prose(rest)) if folded[MOST_FOLDED:] else None
+        fold = tag("details.fold", words, lines(folded[:MOST_FOLDED]), more)
     return [
         remark(result.overview, " Each part's share is estimated from its size."),
-        tag("div.context", lines),
+        tag("div.context", lines(parts[:first]), fold if folded else None, lines(parts[last:])),
     ]
+
+
+def _foldable(parts: Sequence[Seen]) -> tuple[int, int]:
+    old = [i for i, part in enumerate(parts) if part.position is not None and not part.new]
+    if len(old) <= 2 * OLD_IN_VIEW or any(p.new for p in parts[old[0] : old[-OLD_IN_VIEW]]):
+        return 0, 0
+    return old[0], old[-OLD_IN_VIEW]
 
 
 def _part(result: Decision, part: Seen, heaviest: int, most: int | None, brief: bool) -> Markup:

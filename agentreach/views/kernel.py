@@ -10,11 +10,13 @@ from typing import Any
 _LAUNCH = (
     # The workspace's own modules must not shadow the kernel's. IPython adds the folder back later.
     "import sys; sys.path[:] = filter(None, sys.path);"
-    # What every report needs is loaded while the parent loads papermill.
-    "import duckdb, nbformat, pandas, plotly.graph_objects, plotly.io;"
+    # Two things that take seconds to load: a debugger, and jsonschema's grammar of IRIs.
+    "sys.modules.update(debugpy=None, rfc3987_syntax=None);"
+    "import ipykernel.kernelapp, nbformat, plotly.io;"
+    "del sys.modules['debugpy'], sys.modules['rfc3987_syntax'];"
     # Another renderer would put the whole of plotly.js into the executed notebook.
     "plotly.io.renderers.default = 'plotly_mimetype';"
-    "from ipykernel.kernelapp import launch_new_instance as launch; launch()"
+    "ipykernel.kernelapp.launch_new_instance()"
 )
 
 

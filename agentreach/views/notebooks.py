@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from agentreach.process.progress import waiting
 from agentreach.protocol.documents import read_text, suggest
 from agentreach.protocol.errors import AgentreachError, BadInput
 from agentreach.views.kernel import own_kernel
@@ -48,7 +49,7 @@ def check_notebook(workspace: Path, name: str | os.PathLike[str]) -> Path:
 
 def execute(source: Path, target: Path, parameters: dict[str, Any], folder: Path) -> "NotebookNode":
     """Run a notebook with papermill in this interpreter's kernel, working in `folder`."""
-    with own_kernel(folder) as kernel:
+    with waiting(f"Running {source.name}"), own_kernel(folder) as kernel:
         # Imported here, so that these seconds pass while the kernel starts.
         import papermill
 
@@ -62,6 +63,7 @@ def execute(source: Path, target: Path, parameters: dict[str, Any], folder: Path
                 kernel_name="python3",
                 language="python",
                 progress_bar=False,
+                request_save_on_cell_execute=False,
                 km=kernel,
             )
         except papermill.PapermillExecutionError as error:

@@ -8,10 +8,11 @@ from agentreach.analysis.trace.timeline import Entry
 from agentreach.views import steps
 from agentreach.views.diff import case_title, cause
 from agentreach.views.html import Content, Markup, notice, prose, remark, tag
-from agentreach.views.trace import MOST_LIVE_LINES, failed_checks, lone_calls, outcome_badge
+from agentreach.views.trace import failed_checks, lone_calls, outcome_badge
 
 BEFORE_SPLIT = 3
 MOST_STATIC_LINES = 200
+MOST_LIVE_LINES = 700
 
 
 def side_by_side(result: SideBySide) -> Markup:
@@ -22,7 +23,9 @@ def both(result: SideBySide, live: bool) -> Content:
     lines, most = result.lines, MOST_LIVE_LINES if live else MOST_STATIC_LINES
     at = next((i for i, line in enumerate(lines) if line.is_split), 0)
     start = at - BEFORE_SPLIT if at > BEFORE_SPLIT + 1 else 0
-    earlier = [_pair(result, line, live) for line in lines[max(start - most, 0) : start]]
+    earlier = [
+        _pair(result, line, live) for line in lines[max(start - MOST_STATIC_LINES, 0) : start]
+    ]
     left_out = len(lines) - len(earlier) - len(lines[start : start + most])
     fold = tag("summary", f"{len(earlier):,} earlier steps")
     calls = Contrast.of(result.b.timeline, result.a.recorded)

@@ -13,6 +13,7 @@ from agentreach.views.html import Content, Markup, badge, card, stylesheet, tag
 
 PREVIEW = 320
 MOST_STATIC_CHARACTERS = 3000
+MOST_LIVE_CHARACTERS = 200_000
 _FACTS = (
     *("status", "error_code", "error", "effect", "answered_by", "attempts", "idempotency_key"),
     *("model", "stop_reason", "reused", "copied"),
@@ -39,16 +40,17 @@ def one_line(text: str, most: int = PREVIEW) -> str:
 
 
 def block(text: str, most: int | None = None) -> Content:
-    """A text as it is. A static page cuts a long one, and says so."""
-    if most is None or len(text) <= most:
+    """A text as it is. A long one is cut, and says so: sooner on a static page, given `most`."""
+    if len(text) <= (shown := most or MOST_LIVE_CHARACTERS):
         return tag("pre", text) if text else None
-    left_out = f"{len(text) - most:,} more characters are in to_frame() and in the explorer."
-    return [tag("pre", text[:most]), tag("div.quiet", left_out)]
+    where = "to_frame() and in the explorer" if most else "ws.trace(task_id).to_frame()"
+    left_out = f"{len(text) - shown:,} more characters are in {where}."
+    return [tag("pre", text[:shown]), tag("div.quiet", left_out)]
 
 
 def indented(text: str) -> str:
-    """JSON laid out for reading. Other text stays as it is."""
-    value = parsed(text)
+    """JSON laid out for reading. Other text stays as it is, and so does what no page holds."""
+    value = parsed(text) if len(text) <= MOST_LIVE_CHARACTERS else text
     return text if value is text else json.dumps(value, indent=2, ensure_ascii=False)
 
 

@@ -13,6 +13,11 @@ PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F
 BASELINE, CANDIDATE = PALETTE[:2]
 GOOD, BAD, NEUTRAL = PALETTE[2], PALETTE[5], PALETTE[7]
 INK = "#7a7a7a"
+# Plotly cannot know the page's theme, so a style sheet gives what is in INK the page's own colour.
+THEMED_TEXT = (
+    '<style>.js-plotly-plot text[style*="fill: rgb(122, 122, 122)"] '
+    "{ fill: var(--jp-content-font-color1, currentColor) !important; }</style>"
+)
 
 _CLEAR = "rgba(0,0,0,0)"
 _AXIS = {
@@ -38,10 +43,18 @@ _TEMPLATE = {
 }
 
 
+class Chart(go.Figure):  # type: ignore[misc]
+    def _ipython_display_(self) -> None:
+        from IPython.display import display_html
+
+        display_html(THEMED_TEXT, raw=True)  # type: ignore[no-untyped-call]
+        super()._ipython_display_()
+
+
 def figure(title: str, *, x: str = "", y: str = "", height: int = 340, **layout: Any) -> go.Figure:
     """An empty chart. `x` and `y` name the axes, with their units."""
     named = {"title_text": title, "xaxis_title_text": x, "yaxis_title_text": y}
-    return go.Figure(layout={"template": _TEMPLATE, "height": height}).update_layout(named | layout)
+    return Chart(layout={"template": _TEMPLATE, "height": height}).update_layout(named | layout)
 
 
 def label(text: str, most: int = 60) -> str:

@@ -1,5 +1,8 @@
 """The explorers without a browser, and the static HTML of tasks. test_lab.py has the browser."""
 
+import builtins
+import sys
+
 import pandas as pd
 import pytest
 from IPython.core.error import UsageError
@@ -121,7 +124,11 @@ def test_an_explorer_says_what_is_missing_and_leaves_html_for_a_report(ws):
     assert "<td>first</td>" in data["text/html"]
 
 
-def test_the_magic_runs_sql_with_the_notebooks_variables(ws, tmp_path):
+def test_the_magic_runs_sql_with_the_notebooks_variables(ws, tmp_path, monkeypatch):
+    # A shell replaces these for the rest of the process.
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+    for name in ("__IPYTHON__", "display"):
+        monkeypatch.setattr(builtins, name, None, raising=False)
     record(ws, task("it's", "$1 or $2"), task("other", "2"))
     shell = InteractiveShell(ipython_dir=str(tmp_path))
     shell.user_ns.update(workspace=str(ws.path), batch="it's")

@@ -62,6 +62,8 @@ class Selection:
         bills = batch + (" AND model = $model" if "model" in given else "")
         if tasks:
             bills += f" AND task_id IN (SELECT task_id FROM tasks WHERE {batch} AND {tasks})"
+        if "task" in given:
+            bills += " AND first_load IN (SELECT first_load FROM tasks WHERE task_id = $task)"
         if "model" in given:
             tasks = f"task_id IN (SELECT task_id FROM bills WHERE {bills})"
         return store.rows(

@@ -28,6 +28,8 @@ class Pair(NamedTuple):
 def align(a: Sequence[Step], b: Sequence[Step]) -> list[Pair]:
     """First by history, then in step while the actions agree, and then by tool sequence."""
     pairs = _by_history(a, b)
+    if len(pairs) == len(a) == len(b):
+        return pairs
     taken = {step for pair in pairs for step in (pair.a, pair.b)}
     a, b = ([step for step in side if step not in taken] for side in (a, b))
     split = any(pair.splits for pair in pairs)
@@ -50,7 +52,7 @@ def _by_history(a: Sequence[Step], b: Sequence[Step]) -> list[Pair]:
 def _by_tools(a: Sequence[Step], b: Sequence[Step]) -> Iterator[Pair]:
     blocks = [("", 0, len(a), 0, len(b))]
     if min(len(a), len(b)) and max(len(a), len(b)) > 1:
-        tools_a, tools_b = ([tuple(c.name for c in s.calls) for s in side] for side in (a, b))
+        tools_a, tools_b = ([tuple(s.called or ()) for s in side] for side in (a, b))
         blocks = list(SequenceMatcher(None, tools_a, tools_b).get_opcodes())
     for _, start_a, end_a, start_b, end_b in blocks:
         for first, second in zip_longest(a[start_a:end_a], b[start_b:end_b]):

@@ -104,13 +104,20 @@ class Brief:
 
     @classmethod
     def of(cls, case: CaseDiff, blamed: Sequence[Change]) -> "Brief":
-        a, b, split = case.a, case.b, case.first_split
+        split = case.first_split
         return cls(
-            *(case.case_id, case.paired.standing, case.request),
-            *(a.task_id, b.task_id, a.steps, b.steps),
-            split and (split.decision_b or split.decision_a),
-            split and split.what,
-            *(blamed, tuple(_habits(case)), case.last_call),
+            case.case_id,
+            case.paired.standing,
+            case.request,
+            case.a.task_id,
+            case.b.task_id,
+            case.a.steps,
+            case.b.steps,
+            (split.decision_b or split.decision_a) if split else None,
+            split.what if split else None,
+            blamed,
+            tuple(_habits(case)),
+            case.last_call,
         )
 
     @property
@@ -168,7 +175,7 @@ class CaseComparer:
         common, others = _common_contexts(case, runs)
         covered = {pair.a.history for pair in found if pair.a and pair.comparable}
         found += [pair for history, pair in others.items() if history not in covered]
-        return Survey(case, a, b, say.shortened(request, 300), runs, found, common, len(others))
+        return Survey(case, a, b, request, runs, found, common, len(others))
 
     def explain(self, survey: Survey, quoted: bool = True) -> CaseDiff:
         """Counting needs nothing `quoted`. The causes are provisional until `Change.blame`."""
@@ -176,7 +183,9 @@ class CaseComparer:
         changes = [self._change(pair, survey, quoted) for pair in survey.changed]
         for change in changes:
             change.after_split = change.thread != changes[0].thread
-        tools_a, tools_b = ([c.name for step in run.decisions for c in step.calls] for run in runs)
+        tools_a, tools_b = (
+            [n for step in run.decisions for n in step.called or ()] for run in runs
+        )
         return CaseDiff(
             *(survey.case, survey.a, survey.b, survey.request, changes, tools_a, tools_b),
             *(survey.contexts_in_common, survey.changed_decisions, self._last_call(*runs)),

@@ -101,11 +101,13 @@ class Diff(Result):
 
     @cached_property
     def edits(self) -> list[Evidence]:
-        """The edits of instructions, tools and model that the worst cases' splits followed."""
+        """For each of instructions, tools and model, the edit that most of the worst followed."""
+        splits = [case.changes[0] for case in self.cases.at_hand if case.changes]
+        if len(self.cases) > len(self.cases.at_hand):
+            splits += dict.fromkeys(case.blamed[0] for case in self.cases.briefs if case.blamed)
         seen = Counter(
             evidence
-            for case in self.cases.at_hand
-            for change in case.changes[:1]
+            for change in splits
             for evidence in change.evidence
             if evidence.part in ("instructions", "tools", "model")
         )

@@ -2,7 +2,7 @@
 
 import json
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC
 from difflib import SequenceMatcher
@@ -110,7 +110,8 @@ def _moments(run_a: Run, a: Step, run_b: Run, b: Step) -> tuple[Moment, Moment]:
 
 def _moment(run: Run, step: Step) -> Moment:
     if step.time is None:
-        return Moment(run.started and run.started.replace(tzinfo=UTC).timestamp(), _LONGEST_TASK)
+        started = run.started.replace(tzinfo=UTC).timestamp() if run.started else None
+        return Moment(started, _LONGEST_TASK)
     return Moment(step.time, _ANY_TIME_ZONE)
 
 
@@ -166,10 +167,20 @@ class Comparer:
         self.census.count("instructions", edit.inspection if edit else None, moments, decided_alike)
         for first, second in zip(run_a.context(a), run_b.context(b), strict=False):
             if first.role == second.role != "assistant" and first.tool == second.tool:
-                differs = first.message_id != second.message_id
-                inspection = self._inspect(first, second) if differs else None
+                source = first.tool or first.role
+                if first.message_id == second.message_id:
+                    self.census.count_equal([source])
+                    continue
                 moments = partial(_moments, run_a, first, run_b, second)
-                self.census.count(first.tool or first.role, inspection, moments, decided_alike)
+                self.census.count(source, self._inspect(first, second), moments, decided_alike)
+
+    def survey_equal(self, a: str | None, b: str | None, sources: Iterable[str]) -> bool:
+        """As `survey`, for equal histories under instructions `a` and `b`, if that is enough."""
+        edit = self._edit("instructions", a, b)
+        if edit and edit.inspection and edit.inspection.suspects:
+            return False
+        self.census.count_equal(["instructions", *sources])
+        return True
 
     def histories(self, run_a: Run, a: Step, run_b: Run, b: Step, quoted: bool) -> list[Evidence]:
         if a.history == b.history:

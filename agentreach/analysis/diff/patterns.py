@@ -28,11 +28,11 @@ def describe(
         return "makes the same calls at once, in another order", []
     index = 0
     for a, b in zip(calls_a, calls_b, strict=False):
-        if a.signature != b.signature:
+        if a.name != b.name or a.signature != b.signature:
             break
         index += 1
     later_a, later_b = (
-        [call.name for step in rest for call in step.calls][index:] for rest in (rest_a, rest_b)
+        [name for step in rest for name in step.called or ()][index:] for rest in (rest_a, rest_b)
     )
     if index < min(len(calls_a), len(calls_b)) and later_a[0] == later_b[0]:
         return _other_arguments(calls_a[index], calls_b[index]), edited

@@ -11,9 +11,11 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, overload
 
+from agentreach.analysis import wording as say
 from agentreach.analysis.diff.cases import Brief, CaseComparer, CaseDiff, Survey
 from agentreach.analysis.diff.changes import Change
 from agentreach.analysis.diff.evidence import Comparer
+from agentreach.analysis.diff.retraced import Course, read_courses, retraced
 from agentreach.analysis.diff.steps import read_cases
 from agentreach.analysis.fields import Rules
 from agentreach.analysis.pairing import Outcome, PairedCase, Pairing, Standing
@@ -56,7 +58,11 @@ class Reader:
         comparer = CaseComparer(self._comparer, self._rules)
 
         def count(part: Scope) -> None:
-            for survey in self._surveys(part, standings, self._comparer):
+            cases, requests = self._pair(part, standings, self._comparer)
+            # Once no more are kept, the steps of a case that did not change need not be read.
+            courses = read_courses(part) if len(self._worst) == MOST_KEPT else {}
+            rest = [c for c in cases if not self._count_retraced(c, courses, requests)]
+            for survey in self._surveys(part, rest, requests, self._comparer):
                 self._count(survey, comparer)
 
         self._scope.in_parts("Comparing the cases", count, key="case_id")
@@ -76,24 +82,43 @@ class Reader:
             with self._scope.store.connect():
                 chosen = self._scope.where(_AMONG_CASES, cases=json.dumps([*lacking]))
                 scope = Scope.of_tasks(chosen.store, read_rows(chosen))
-                again = [explain(survey) for survey in self._surveys(scope, lacking, comparer)]
-                found = found | self._completed(again)
+                surveys = self._surveys(scope, *self._pair(scope, lacking, comparer), comparer)
+                found = found | self._completed([explain(survey) for survey in surveys])
         if gone := lacking.keys() - found.keys():
             raise StoreError(f"the case {min(gone)!r} has left the traces; take the diff again")
         return [found[brief.case_id] for brief in briefs]
 
-    def _surveys(
+    def _pair(
         self, scope: Scope, standings: dict[str, Standing], comparer: Comparer
-    ) -> Iterator[Survey]:
+    ) -> tuple[list[PairedCase], dict[str, str]]:
+        """The cases and each task's request. The comparer is given their definitions."""
         tasks, sides = read_rows(scope), (self._pairing.a, self._pairing.b)
         a, b = (by_case(task for task in tasks if task.batch == batch) for batch in sides)
-        cases = [PairedCase(id, standings[id], a[id], b[id]) for id in a if id in b]
-        requests = dict(scope.read(_REQUESTS))
         comparer.definitions = dict(scope.read(_DEFINITIONS))
+        cases = [PairedCase(id, standings[id], a[id], b[id]) for id in a if id in b]
+        return cases, {task: say.shortened(text, 300) for task, text in scope.read(_REQUESTS)}
+
+    def _surveys(
+        self, scope: Scope, cases: list[PairedCase], requests: dict[str, str], comparer: Comparer
+    ) -> Iterator[Survey]:
         survey = CaseComparer(comparer, self._rules).survey
         for case, runs in read_cases(scope, cases, self._rules):
             yield survey(case, runs, requests[case.a[0].task_id])
             comparer.forget_messages()
+
+    def _count_retraced(
+        self, case: PairedCase, courses: dict[str, Course], requests: dict[str, str]
+    ) -> bool:
+        if not (both := retraced(case, courses)):
+            return False
+        a, b = both
+        if not self._comparer.survey_equal(a.instructions, b.instructions, a.sources or ()):
+            return False
+        self.contexts_in_common += a.decisions
+        request = requests[case.a[0].task_id]
+        same = CaseDiff(case, case.a[0], case.b[0], request, [], [], [], a.decisions, 0, None)
+        self._ranked.append((self._rank(brief := Brief.of(same, ())), brief))
+        return True
 
     def _count(self, survey: Survey, comparer: CaseComparer) -> None:
         self.contexts_in_common += survey.contexts_in_common

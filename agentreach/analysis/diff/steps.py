@@ -19,7 +19,7 @@ _STEPS = """
     SELECT
         task_id, thread, position, parent, role, message_id, text, tool_calls, tool,
         purpose IS NOT DISTINCT FROM 'agent', history_hash, action_hash, instructions_hash,
-        tools_hash, model, epoch(time)
+        tools_hash, model, epoch(time), tool_calls ->> '$[*].name'
     FROM steps JOIN (
         SELECT unnest($tasks::JSON::VARCHAR[]) AS task_id, unnest($places::JSON::BIGINT[]) AS place
     ) USING (task_id)
@@ -47,6 +47,8 @@ class Step:
     tools: str | None
     model: str | None
     time: float | None
+    called: list[str] | None
+    """The names of its calls, which are quicker to have than the calls."""
     number: int = 0
     """A decision's place among those of its thread, from 1."""
     aside: bool = False
@@ -81,10 +83,11 @@ class Run:
         self.decisions = [step for step in steps if step.is_decision]
         """The agent's own, by thread."""
         self.threads: dict[str, list[Step]] = {}
-        children = Counter([(step.thread, step.parent) for step in steps])
+        parents = [(step.thread, step.parent) for step in steps]
+        children = Counter(parents) if len(set(parents)) < len(parents) else None
         for step in self.decisions:
-            has_siblings = children[step.thread, step.parent] > 1
-            step.aside = has_siblings and (step.thread, step.position) not in children
+            if children and children[step.thread, step.parent] > 1:
+                step.aside = (step.thread, step.position) not in children
             decisions = self.threads.setdefault(step.thread, [])
             decisions.append(step)
             step.number = len(decisions)

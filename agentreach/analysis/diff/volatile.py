@@ -22,6 +22,7 @@ PATTERNS = (
     r"\b[0-9a-f]{32}\b",
 )
 _COMPILED = [re.compile(pattern) for pattern in PATTERNS]
+_MAY_HOLD_ONE = re.compile(r":\d\d|[0-9a-fA-F]{8}")
 _TELLING_NAME = re.compile(
     r"(now|nonce|etag|(server|current|response|query)time(ms)?"
     r"|(fetched|generated|retrieved|queried|checked|served|requested)(at|on)"
@@ -114,12 +115,12 @@ def _by_path(value: Any, source: str) -> dict[str, list[Any]]:
 def _suspects(path: str, source: str, a: Any, b: Any) -> dict[Suspect, tuple[str, str]]:
     if a is ABSENT or b is ABSENT:
         return {}
-    name = re.sub("[_-]", "", path.rpartition(".")[2].lower())
+    name = path.rpartition(".")[2].lower().replace("_", "").replace("-", "")
     is_field = path != source
     telling = bool(_TELLING_NAME.fullmatch(name))
     if is_field and (telling or name in _TIME_NAMES or (_is_generated(a) and _is_generated(b))):
         return {Suspect("field", path, source, telling): (shown(a), shown(b))}
-    if not (isinstance(a, str) and isinstance(b, str)):
+    if not (isinstance(a, str) and isinstance(b, str) and _MAY_HOLD_ONE.search(a)):
         return {}
     found = {}
     for pattern in _COMPILED:
@@ -139,7 +140,7 @@ def _is_generated(value: Any) -> bool:
 
 
 def without_generated(text: str) -> str:
-    for pattern in _COMPILED:
+    for pattern in _COMPILED if _MAY_HOLD_ONE.search(text) else ():
         text = pattern.sub("", text)
     return text
 
@@ -168,6 +169,10 @@ class Census:
         self._on_the_clock: Counter[Suspect] = Counter()
         self._harmless: set[Suspect] = set()
         self._examples: dict[Suspect, tuple[str, str]] = {}
+
+    def count_equal(self, sources: list[str]) -> None:
+        for source in sources:
+            self._compared[source] += 1
 
     def count(
         self,

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
+from agentreach.analysis import wording as say
 from agentreach.analysis.diff.cases import CaseComparer, CaseDiff
 from agentreach.analysis.diff.evidence import Comparer
 from agentreach.analysis.diff.steps import read_cases
@@ -110,7 +111,7 @@ def compare_tasks(store: TraceStore, id_a: str, id_b: str, settings: DiffSetting
         paired = PairedCase(other.case_id, _standing(a, one, b, other), [one], [other])
         ((_, runs),) = read_cases(Scope.of_tasks(store, [one, other]), [paired], rules)
     comparer.definitions = a.recorded.definitions | b.recorded.definitions
-    case = cases.explain(cases.survey(paired, runs, b.task["request"] or ""))
+    case = cases.explain(cases.survey(paired, runs, say.shortened(b.task["request"] or "", 300)))
     for change in case.changes:
         change.blame(comparer.census)
     return SideBySide(case, a, b)

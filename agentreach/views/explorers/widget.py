@@ -87,6 +87,11 @@ class Explorer(anywidget.AnyWidget):
         saw = [tag("h4", "What the model saw"), context(self.decision, live=True)]
         return [steps.whole(entry), saw]
 
+    def _on_earlier(self, task: str, thread: str, position: int) -> Content:
+        trace = self._trace(task)
+        decision = Decision(trace.recorded, trace.entry(position, thread))
+        return context(decision, live=True, earlier=True)
+
     def _on_message(self, task: str, thread: str, position: int) -> Content:
         return steps.block(seen(self._trace(task).entry(position, thread).step).content)
 
