@@ -252,6 +252,10 @@ class Harness:
 FAULTS = ("duplicate_effects", "missing_effects", "lost_steps", "unfinished_tasks")
 
 
+def faults_in(found: dict[str, Any]) -> dict[str, int]:
+    return {name: found[name] for name in FAULTS if found[name]}
+
+
 def crash(
     folder: Path, kills: int, seed: int = 0, scenario: str = "benchmarks.crashes:AGENT"
 ) -> dict[str, Any]:
@@ -289,7 +293,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         found = crash(Path(folder), options.kills, options.seed, options.scenario)
     print(json.dumps(found, indent=2))
-    raise SystemExit(any(found[fault] for fault in FAULTS))
+    raise SystemExit(bool(faults_in(found)))
 
 
 if __name__ == "__main__":

@@ -51,6 +51,8 @@ def pytest_configure():
     for name in list(os.environ):
         if name.startswith(ours) and "_TEST_" not in name:
             del os.environ[name]
+    # Or each of hundreds of subprocesses compiles the package again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(autouse=True)

@@ -10,10 +10,6 @@ from benchmarks import crashes
 pytestmark = pytest.mark.filterwarnings("ignore:a line of")
 
 
-def faults(found):
-    return {name: found[name] for name in crashes.FAULTS if found[name]}
-
-
 def _lying_agent(port):
     agent = crashes.AGENT.build(port)
     tools = [crashes.write_tool(port, name, deduplicates=True) for name in ("charge", "email")]
@@ -26,7 +22,7 @@ LYING = replace(crashes.AGENT, build=_lying_agent)
 
 def test_killed_workers_repeat_no_effect_and_lose_no_step(tmp_path):
     found = crashes.crash(tmp_path, kills=48, seed=1)
-    assert faults(found) == {}
+    assert crashes.faults_in(found) == {}
     assert set(found["kills_by_place"]) == {*FAULT_POINTS, "random"}
     assert found["outcomes_a_person_looked_up"] > 0
 
@@ -37,8 +33,10 @@ def test_the_harness_sees_a_duplicate_when_a_tool_lies_about_its_downstream(tmp_
         trial = harness.new_trial()
         crashes.spawn(trial, ("write_returned", 1)).join()
         harness.finish(trial, kills=0)
-        assert faults(harness.findings(LYING, downstream.effects)) == {"duplicate_effects": 1}
+        assert crashes.faults_in(harness.findings(LYING, downstream.effects)) == {
+            "duplicate_effects": 1
+        }
 
 
 def test_eight_processes_racing_for_one_task_produce_one_effect(tmp_path):
-    assert faults(crashes.race(tmp_path, tasks=3)) == {}
+    assert crashes.faults_in(crashes.race(tmp_path, tasks=3)) == {}
