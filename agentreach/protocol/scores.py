@@ -15,6 +15,8 @@ _VERDICTS = {
 
 @dataclass(frozen=True, slots=True)
 class Score:
+    """A scorer's verdict, with an explanation and a figure if it has them."""
+
     passed: bool | None
     """None means that the scorer could not tell."""
     detail: str | None = None
