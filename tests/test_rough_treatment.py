@@ -1,5 +1,4 @@
 import os
-import resource
 import shutil
 import sqlite3
 import subprocess
@@ -14,6 +13,8 @@ import agentreach as ar
 from tests.agents import agent_of, call, column
 from tests.conftest import ROOT
 from tests.fixtures import stored_agent
+
+resource = pytest.importorskip("resource", reason="needs limits on files, and fork")
 
 FULL_DISK = """
 import resource, signal, sys
@@ -97,6 +98,13 @@ def test_a_read_only_workspace_can_be_read_inbox_and_all(ws):
         shutil.rmtree(copy)
 
 
+def test_an_agent_is_found_by_its_path_from_another_folder(ws, cli, tmp_path):
+    cli(tmp_path, "init", "--workspace", other := tmp_path / "my 代理 v1.2")
+    for path in (other / "agent.py", f"../{other.name}/agent.py"):
+        done = cli(ws.path, "run", f"{path}:support", "order 1042", "--json")
+        assert done.json["output"] == "Your order is shipped."
+
+
 def test_state_from_a_newer_version_is_refused(ws):
     ws.run(agent_of([], "ok"), "go")
     with closing(sqlite3.connect(ws.private / "state.sqlite")) as db:
@@ -106,14 +114,16 @@ def test_state_from_a_newer_version_is_refused(ws):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_runs_tasks_beside_its_parent(ws):
+def test_a_forked_child_runs_reads_and_replays_beside_its_parent(ws):
     agent = agent_of([ar.tool(effect="write", name="pay")(lambda: 1)], call("pay"), "ok")
     ws.run(agent, "before")
+    ws.summary("live")
     if (pid := os.fork()) == 0:
         try:
-            os._exit(ws.run(agent, "child").output != "ok")
+            ws.run(agent, "child")
+            os._exit(ws.replay(agent, ws.promote("live"), batch="again").passed != 2)
         finally:
             os._exit(2)
     assert os.waitpid(pid, 0)[1] == 0
     ws.run(agent, "after")
-    assert column(ws, "select status from tasks") == ["done"] * 3
+    assert column(ws, "select status from tasks") == ["done"] * 5

@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from os.path import exists, isfile
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
@@ -117,19 +117,17 @@ def case_files(folder: Path) -> list[Path]:
 
 
 def _locate(given: Path, folder: Path) -> Path:
-    named = [path for suffix in SUFFIXES if isfile(path := folder / f"{given}{suffix}")]  # noqa: PTH113
-    if len(named) > 1:
-        raise BadInput(f"both {named[0]} and {named[1]} exist; name the file that you mean")
-    for path in (
-        *named,
-        given,
-        folder / given,
-        folder.parent / given,
-        file_for(str(given), folder),
-    ):
-        # Unlike Path's, these take a name that no file can have.
-        if exists(path):  # noqa: PTH110
-            return path
+    written = file_for(str(given), folder)
+    # A set's name may be one that no file can have.
+    with suppress(OSError):
+        named = [path for suffix in SUFFIXES if (path := folder / f"{given}{suffix}").is_file()]
+        if len(named) > 1:
+            raise BadInput(f"both {named[0]} and {named[1]} exist; name the file that you mean")
+        for path in (*named, given, folder / given, folder.parent / given):
+            if path.exists():
+                return path
+    if written.exists():
+        return written
     known = [path.stem for path in case_files(folder)]
     raise BadInput(f"no case set {str(given)!r} in {folder}; {suggest(given.stem, known)}")
 

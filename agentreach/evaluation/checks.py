@@ -11,6 +11,7 @@ from agentreach.evaluation.expectations import CallPattern, Expectations, is_fou
 from agentreach.protocol.canonical import canonical_json
 from agentreach.protocol.contracts import breaches
 from agentreach.protocol.scores import Score as Score
+from agentreach.runtime.questions import unfenced
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,8 +99,7 @@ def parse_json_answer(text: str) -> Any:
     def refuse(constant: str) -> None:
         raise ValueError(f"{constant} is not JSON")
 
-    bare = text.strip().removeprefix("```json").removeprefix("```").removesuffix("```")
-    return json.loads(bare, parse_constant=refuse)
+    return json.loads(unfenced(text), parse_constant=refuse)
 
 
 def _check_json(output: str, schema: dict[str, Any]) -> Score:

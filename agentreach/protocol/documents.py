@@ -19,6 +19,7 @@ MAX_FILE_BYTES = 256 * 2**20
 MAX_ALIASED_VALUES = 1_000_000
 _CHARACTERS_A_VALUE = 100
 """A long text counts as many values."""
+_NUMBER_SIGN = re.compile(r" #[A-Za-z-]{0,3}\d")
 
 Model = TypeVar("Model", bound=BaseModel)
 Items = TypeVar("Items")
@@ -215,12 +216,10 @@ def _check_nodes(text: str) -> None:
 
 def _check_uncut(event: Any, text: str) -> None:
     """YAML reads `Where is order #1042?` as `Where is order`."""
-    if not event.style and _NUMBER_SIGN.match(text, event.end_mark.index):
+    is_cut = not event.style and _NUMBER_SIGN.match(text, event.end_mark.index)
+    if is_cut and any(map(str.isalpha, event.value)):
         problem = "# starts a comment; put quotes around the text, or a space after the #"
         raise _refuse(event, problem)
-
-
-_NUMBER_SIGN = re.compile(r" #[A-Za-z-]{0,3}\d")
 
 
 def _validate_node(path: Path, node: yaml.Node, value: Any, model: type[Model]) -> Model:

@@ -109,7 +109,7 @@ class Condition:
     @classmethod
     def parse(cls, text: str) -> "Condition":
         try:
-            found = _CONDITION.fullmatch(text.strip())
+            found = _CONDITION.fullmatch(str(text).strip())
             if not found:
                 raise ValueError(text)
             negated, name, dotted, mark, comparison, written = found.groups()
