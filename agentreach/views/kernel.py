@@ -4,20 +4,38 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 _LAUNCH = (
     # The workspace's own modules must not shadow the kernel's. IPython adds the folder back later.
     "import sys; sys.path[:] = filter(None, sys.path);"
-    # Two things that take seconds to load: a debugger, and jsonschema's grammar of IRIs.
-    "sys.modules.update(debugpy=None, rfc3987_syntax=None);"
-    "import ipykernel.kernelapp, nbformat, plotly.io;"
-    "del sys.modules['debugpy'], sys.modules['rfc3987_syntax'];"
+    # The debugger takes a second to load, and nobody is there to use it.
+    "sys.modules['debugpy'] = None; import ipykernel.kernelapp; del sys.modules['debugpy'];"
+    # What every report needs is loaded while the parent loads papermill.
+    "import agentreach.views.kernel as own; own.load_nbformat(); import plotly.io;"
     # Another renderer would put the whole of plotly.js into the executed notebook.
     "plotly.io.renderers.default = 'plotly_mimetype';"
     "ipykernel.kernelapp.launch_new_instance()"
 )
+
+
+def load_nbformat() -> None:
+    """Its jsonschema would first spend a second on a grammar of IRIs, which can wait until used."""
+    name = "rfc3987_syntax"
+    if name in sys.modules or not find_spec(name):
+        return
+    waiting: Any = SimpleNamespace(
+        is_valid_syntax=lambda *given: import_module(name).is_valid_syntax(*given)
+    )
+    sys.modules[name] = waiting
+    try:
+        import_module("nbformat")
+    finally:
+        del sys.modules[name]
 
 
 @contextmanager

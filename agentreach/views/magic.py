@@ -4,15 +4,25 @@ from collections.abc import Callable
 from typing import Any
 
 import duckdb
-import pandas as pd
 from IPython.core.error import UsageError
+from IPython.core.getipython import get_ipython
 
 from agentreach.protocol.errors import AgentreachError
 
 
-def keep_dollars_as_text() -> None:
+def keep_dollars_as_text(shell: Any = None) -> None:
     """Else Jupyter typesets whatever lies between two dollar signs in a DataFrame."""
-    pd.set_option("display.html.use_mathjax", False)
+    shell = shell or get_ipython()  # type: ignore[no-untyped-call]
+    # By name, since a report that shows no DataFrame is a second quicker without pandas.
+    for module in ("pandas", "pandas.core.frame") if shell else ():
+        shell.display_formatter.formatters["text/html"].for_type_by_name(module, "DataFrame", _html)
+
+
+def _html(frame: Any) -> Any:
+    import pandas as pd
+
+    with pd.option_context("display.html.use_mathjax", False):
+        return frame._repr_html_()
 
 
 def register(shell: Any, open_workspace: Callable[[str], Any]) -> None:
@@ -34,7 +44,7 @@ def register(shell: Any, open_workspace: Callable[[str], Any]) -> None:
             variables[name] = frame
         return frame
 
-    keep_dollars_as_text()
+    keep_dollars_as_text(shell)
     shell.register_magic_function(agentreach, "cell")
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from agentreach.process.progress import waiting
 from agentreach.protocol.documents import read_text, suggest
 from agentreach.protocol.errors import AgentreachError, BadInput
-from agentreach.views.kernel import own_kernel
+from agentreach.views.kernel import load_nbformat, own_kernel
 
 if TYPE_CHECKING:
     from nbformat import NotebookNode
@@ -51,6 +51,7 @@ def execute(source: Path, target: Path, parameters: dict[str, Any], folder: Path
     """Run a notebook with papermill in this interpreter's kernel, working in `folder`."""
     with waiting(f"Running {source.name}"), own_kernel(folder) as kernel:
         # Imported here, so that these seconds pass while the kernel starts.
+        load_nbformat()
         import papermill
 
         notebook = _read(source)
@@ -74,6 +75,7 @@ def execute(source: Path, target: Path, parameters: dict[str, Any], folder: Path
 
 
 def _read(path: Path) -> "NotebookNode":
+    load_nbformat()
     import nbformat
 
     text = read_text(path)

@@ -131,12 +131,14 @@ def test_the_magic_runs_sql_with_the_notebooks_variables(ws, tmp_path, monkeypat
         monkeypatch.setattr(builtins, name, None, raising=False)
     record(ws, task("it's", "$1 or $2"), task("other", "2"))
     shell = InteractiveShell(ipython_dir=str(tmp_path))
+    shell.display_formatter.active_types = ["text/html"]
     shell.user_ns.update(workspace=str(ws.path), batch="it's")
     with pd.option_context("display.html.use_mathjax", True):
         shell.run_line_magic("load_ext", "agentreach")
         shell.run_cell_magic("agentreach", "mine", "select case_id from tasks where batch = $batch")
         assert list(shell.user_ns["mine"].case_id) == ["$1 or $2"]
-        assert "tex2jax_ignore" in shell.user_ns["mine"]._repr_html_()
+        shown, _ = shell.display_formatter.format(shell.user_ns["mine"])
+        assert "tex2jax_ignore" in shown["text/html"]
     for query, why in (("select $x", r"\$x"), ("selec 1", "syntax"), ("delete from steps", "read")):
         with pytest.raises(UsageError, match=why):
             shell.run_cell_magic("agentreach", "", query)

@@ -117,6 +117,11 @@ def test_charts_are_drawn_and_static_results_keep_their_text(shop, session):
     nbformat.write(notebook, shop.path / "notebooks/mine.ipynb")
     run_notebook(tab, server, "mine")
     expect(tab.locator(".js-plotly-plot .barlayer .point")).to_have_count(2)
+    command(tab, "apputils:change-theme", theme="JupyterLab Dark")
+    expect(tab.locator(".js-plotly-plot .xtick text").first).to_have_css(
+        "fill", "rgb(255, 255, 255)"
+    )
+    command(tab, "apputils:change-theme", theme="JupyterLab Light")
     # Once real mathematics is typeset, the dollar signs above have had their turn.
     expect(tab.locator(".jp-RenderedLatex mjx-container")).to_have_count(1)
     expect(tab.locator(".jp-RenderedHTML .is-user")).to_contain_text(ODD)

@@ -66,3 +66,16 @@ def test_a_notebook_runs(path, data, request, tmp_path):
     assert 'class="ar ' in html
     if path.stem not in SELF_SUFFICIENT:
         assert ("This workspace has no batch" in html) == (data == "absent")
+
+
+def test_loading_nbformat_quickly_leaves_jsonschema_able_to_check_an_iri():
+    code = """
+import sys
+from agentreach.views.kernel import load_nbformat
+load_nbformat()
+import jsonschema
+assert "rfc3987_syntax" not in sys.modules
+conforms = jsonschema.FormatChecker().conforms
+assert conforms("https://example.invalid/a", "iri") and not conforms("no iri", "iri")
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
