@@ -1,6 +1,6 @@
 """Reading what the dialects have in common: content parts, tool definitions and counts."""
 
-from typing import Any
+from typing import Any, TypeGuard
 
 from agentreach.dialects import Wire
 from agentreach.protocol.canonical import clean_text, dump_json, plain
@@ -107,13 +107,17 @@ def read_tools(wire: Any) -> list[ToolDefinition]:
     return tools
 
 
+def _is_amount(value: Any) -> TypeGuard[float]:
+    return type(value) in (int, float) and 0 <= value < 2**48
+
+
 def count(usage: Any, *paths: str) -> int | None:
     """The first whole number found at one of the dotted paths."""
     for path in paths:
         value = usage
         for key in path.split("."):
             value = value.get(key) if isinstance(value, dict) else None
-        if type(value) in (int, float) and 0 <= value < 2**63:
+        if _is_amount(value):
             return int(value)
     return None
 
@@ -129,11 +133,11 @@ def service_tier(*stated: Any) -> str | None:
 
 def stated_cost(usage: Any) -> float | None:
     """What OpenRouter charged. With the user's own key, that is a fee on top of the upstream's."""
-    if not isinstance(usage, dict) or not isinstance(cost := usage.get("cost"), int | float):
+    if not isinstance(usage, dict) or not _is_amount(cost := usage.get("cost")):
         return None
     if usage.get("is_byok"):
         upstream = as_object(usage.get("cost_details"), "the cost").get("upstream_inference_cost")
-        return cost + upstream if isinstance(upstream, int | float) else None
+        return cost + upstream if _is_amount(upstream) else None
     return float(cost)
 
 

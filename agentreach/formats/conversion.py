@@ -80,7 +80,7 @@ class Converter:
     def _checked(self, events: list[Any]) -> list[Any]:
         """The loader would set a malformed event aside, and leave its task half imported."""
         for event in events:
-            self._validators[event["kind"]](event, strict=True)
+            self._validators[event["kind"]](event, strict=True, extra="forbid")
             if not 0 <= event.get("time", 0) < 2**37:
                 raise BadInput(f"{event['time']} is not a time in seconds since 1970")
         return events

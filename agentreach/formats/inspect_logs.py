@@ -12,6 +12,7 @@ from agentreach.formats.runs import (
     Happening,
     Run,
     Score,
+    amount,
     flattened,
     milliseconds,
     read_usage,
@@ -176,7 +177,8 @@ class _Sample:
         message = self._messages([{"role": "assistant", **choice["message"]}])[-1]
         stop = parts.settle_stop(openai_chat.read_stop(choice.get("stop_reason")), message)
         counts = read_usage(*map(usage.get, _COUNTS))
-        return Reply(message, counts, stop, output.get("model") or None, usage.get("total_cost"))
+        cost = amount(usage.get("total_cost"), "a cost")
+        return Reply(message, counts, stop, output.get("model") or None, cost)
 
     def _tool_run(self, event: dict[str, Any]) -> ToolRun:
         call = ToolCall.parse(

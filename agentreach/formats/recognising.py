@@ -68,7 +68,8 @@ def _read(value: Any) -> Iterator[Run | Span]:
         for name in _PAGES:
             if isinstance(value.get(name), list):
                 return _read_page(name, value[name])
-    raise BadInput(f"is not in a known format. These can be imported: {KNOWN}")
+    why = "" if isinstance(value, dict) else ", nor a JSON object"
+    raise BadInput(f"is not in a known format{why}. These can be imported: {KNOWN}")
 
 
 def _read_page(name: str, values: list[Any]) -> Iterator[Run | Span]:

@@ -1,5 +1,6 @@
 """Find trace files and stream their records, each with its place."""
 
+import glob
 import gzip
 import io
 import json
@@ -45,9 +46,7 @@ def find_files(paths: Iterable[Path]) -> tuple[list[Path], list[Path]]:
     """The files to read, and those in the folders that are left out for their names."""
     wanted: dict[Path, Path] = {}
     others = []
-    for path in paths:
-        if not path.exists():
-            raise BadInput(f"{path}: no such file or folder")
+    for path in chain.from_iterable(map(_matches, paths)):
         found = [path]
         if path.is_dir():
             inside = sorted(_visible_files(path))
@@ -58,6 +57,13 @@ def find_files(paths: Iterable[Path]) -> tuple[list[Path], list[Path]]:
                 raise BadInput(f"{path}: holds no file that ends in {', '.join(SUFFIXES)}")
         wanted |= {file.resolve(): file for file in found}
     return list(wanted.values()), others
+
+
+def _matches(path: Path) -> list[Path]:
+    """On Windows, and in Python, no shell has expanded a pattern."""
+    if found := [path] if path.exists() else sorted(map(Path, glob.glob(str(path)))):  # noqa: PTH207
+        return found
+    raise BadInput(f"{path}: no such file or folder")
 
 
 def _visible_files(folder: Path) -> Iterator[Path]:
@@ -167,7 +173,7 @@ def _json_values(stream: IO[bytes], name: str) -> Iterator[Record]:
         raise BadInput(f"{name}: is empty")
     number, line = first
     if line.removeprefix(_BOM).lstrip()[:1] not in (b"{", b"["):
-        yield Record(name, None)
+        yield Record(f"{name}, line {number}", None)
         return
     try:
         values = list(parse_values(_decode(line, name, number), name, number))

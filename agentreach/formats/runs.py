@@ -1,5 +1,6 @@
 """One run as any format tells it, with real values, and its way into events."""
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -100,8 +101,30 @@ def seconds(timestamp: str | None) -> float | None:
     """An ISO time as seconds since 1970. One without a zone is taken as UTC."""
     if not timestamp:
         return None
-    time = datetime.fromisoformat(timestamp)
+    try:
+        time = datetime.fromisoformat(timestamp)
+    except (ValueError, TypeError):
+        raise BadInput(f"{timestamp!r:.60} is not a time such as 2025-01-31T09:30:00Z") from None
     return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+
+
+def amount(value: Any, what: str, below: float = 2**48) -> float | None:
+    """A count, a cost or a time, as a number or as text. NaN, as tables have it, is unknown."""
+    if value is None:
+        return None
+    try:
+        number = float(value)
+    except (ValueError, TypeError, OverflowError):
+        raise BadInput(f"{what} must be a number, not {value!r:.60}") from None
+    if math.isnan(number):
+        return None
+    if not 0 <= number < below:
+        raise BadInput(f"{what} is negative or too large: {value!r:.60}")
+    return number
+
+
+def tokens(value: Any) -> int | None:
+    return None if (count := amount(value, "a token count")) is None else int(count)
 
 
 def read_usage(
@@ -113,13 +136,10 @@ def read_usage(
     total: Any = None,
 ) -> Usage:
     """Sources differ on whether the input includes cached tokens, so the figures must tell."""
-    counts = [None if n is None else int(n) for n in (inputs, outputs, cached, written, reasoning)]
-    known = [count or 0 for count in counts]
-    if min(known) < 0 or max(known) >= 2**48:
-        raise BadInput("a token count is negative or too large")
-    given, produced, read, stored, _ = known
-    apart = read + stored > given or int(total or 0) == given + read + stored + produced
-    if apart and inputs is not None:
+    counts = [n if n is None else tokens(n) for n in (inputs, outputs, cached, written, reasoning)]
+    given, produced, read, stored, _ = [count or 0 for count in counts]
+    apart = read + stored > given or tokens(total) == given + read + stored + produced
+    if apart and counts[0] is not None:
         counts[0] = given + read + stored
     return Usage(counts[0], counts[1], counts[2], counts[3], counts[4])
 

@@ -6,7 +6,7 @@ from typing import Any
 from agentreach.dialects import openai_chat, parts
 from agentreach.formats.conversations import converse
 from agentreach.formats.records import reading
-from agentreach.formats.runs import Happening, Note, Run, Said, Score, milliseconds, seconds
+from agentreach.formats.runs import Happening, Note, Run, Said, Score, amount, milliseconds, seconds
 from agentreach.protocol.canonical import digest, dump_json, fingerprint, plain
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.messages import Message, Reply, ToolCall
@@ -41,9 +41,11 @@ def read_tau(record: dict[str, Any]) -> Iterator[Run]:
 
 
 def _case_id(record: dict[str, Any]) -> str:
-    if not isinstance(record["task_id"], str | int):
+    if isinstance(task_id := record["task_id"], float) and task_id.is_integer():
+        task_id = int(task_id)
+    if not isinstance(task_id, str | int):
         raise BadInput("task_id must be text or a whole number")
-    return str(record["task_id"])
+    return str(task_id)
 
 
 def _scores(reward: Any, unmet: str = "") -> list[Score]:
@@ -104,7 +106,7 @@ def _read_simulation(simulation: dict[str, Any], info: dict[str, Any], task: dic
     run.attributes = {
         "trial": simulation.get("trial"),
         "partial_instructions": True,
-        "user_cost_usd": simulation.get("user_cost") or None,
+        "user_cost_usd": amount(simulation.get("user_cost"), "user_cost") or None,
         **_user_usage(wire),
     }
     run.suite = environment.get("domain_name")
@@ -161,7 +163,7 @@ def _model_call(
     raw = entry.get("raw_data") or {}
     stop = parts.settle_stop(openai_chat.read_stop(raw.get("finish_reason")), message)
     usage = openai_chat.read_usage(entry.get("usage"))
-    reply = Reply(message, usage, stop, None, entry.get("cost"))
+    reply = Reply(message, usage, stop, None, amount(entry.get("cost"), "a cost"))
     time, latency = start or end, milliseconds(start, end)
     return ModelCall(None, reply, asking.instructions, asking.tools, asking.model, time, latency)
 

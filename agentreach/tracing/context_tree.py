@@ -1,15 +1,18 @@
-"""The contexts of one observed thread as a tree, and the tool calls that wait in it."""
+"""The contexts of one observed thread as a tree."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
+from agentreach.protocol.errors import BadInput
 from agentreach.protocol.events import StepEvent
 from agentreach.protocol.messages import Message, ToolCall
 from agentreach.tracing.transcript import Transcript
 
 Key = tuple[str, ...]
+
+MOST_CALLS = 5000
+"""In one message. Matching them with their results takes time and memory by the square."""
 
 
 @dataclass(slots=True, eq=False)
@@ -29,7 +32,7 @@ class ContextTree:
 
     def __init__(self, transcript: Transcript) -> None:
         self.transcript = transcript
-        self.originals: Counter[Key] = Counter()
+        self.originals: dict[Key, int] = {}
         """How often each message was really said, as against repeated in a rebuilt context."""
         self._path = [Node()]
         self._keys: dict[int, tuple[Message, Key]] = {}
@@ -65,12 +68,12 @@ class ContextTree:
         self.transcript.next_position = position
 
     def append(self, real: Message, step: StepEvent, redacted: Message) -> Node:
-        head, key = self.head, key_of(real)
+        head, (_, key) = self.head, self._keys.get(id(real)) or (real, key_of(real))
         node = Node(head, head.depth + 1, step, redacted, answer(head.unanswered, real)[1])
         head.children[key] = node
         self._path.append(node)
         self.transcript.add(step, redacted)
-        self.originals[key] += not step.get("copied")
+        self.originals[key] = self.originals.get(key, 0) + (not step.get("copied"))
         return node
 
 
@@ -84,44 +87,17 @@ def answer(
 ) -> tuple[ToolCall | None, Sequence[ToolCall]]:
     """The call that a message answers, and the calls that are unanswered after it."""
     if message.role == "assistant":
+        if len(message.tool_calls) > MOST_CALLS:
+            raise BadInput(f"a message has more than {MOST_CALLS:,} tool calls")
         return None, message.tool_calls
     if message.role != "tool" or not unanswered:
         return None, unanswered
+    call = unanswered[0]
+    if call.id and call.id == message.tool_call_id and message.tool in (None, call.name):
+        return call, unanswered[1:]
 
     def likeness(call: ToolCall) -> tuple[bool, bool]:
         return bool(call.id) and call.id == message.tool_call_id, call.name == message.tool
 
     call = max(unanswered, key=likeness)
     return call, [other for other in unanswered if other is not call]
-
-
-class _Waiting(Protocol):
-    call: ToolCall
-    decision: Node | None
-
-
-Waiting = TypeVar("Waiting", bound=_Waiting)
-
-
-def find_call(waiting: Sequence[Waiting], call: ToolCall, *, whole: bool = False) -> Waiting | None:
-    """The entry for `call`, whose arguments can be trusted if it is `whole`.
-
-    Ids may repeat, be empty or be left out, so they only help. Among equals, the latest
-    decision's first call wins.
-    """
-    best, best_rank = None, (False, False, -1)
-    for entry in waiting:
-        other = entry.call
-        same_id = bool(call.id) and call.id == other.id
-        other_id = bool(call.id and other.id) and not same_id
-        same_name = call.name == other.name
-        same_call = same_name and (call.args, call.broken_args) == (other.args, other.broken_args)
-        if whole and other.args:
-            fits = (same_call and not other_id) or (same_id and same_name)
-        else:
-            fits = same_id or (same_call and not whole)
-            fits = fits or (not other_id and (same_name or not call.name))
-        rank = (same_id, same_call, entry.decision.step["position"] if entry.decision else 0)
-        if fits and rank > best_rank:
-            best, best_rank = entry, rank
-    return best

@@ -15,7 +15,8 @@ from agentreach.privacy.redactor import Vault
 from agentreach.protocol.canonical import digest, plain
 from agentreach.protocol.events import CallStatus, Event, Purpose, TaskStatus
 from agentreach.protocol.messages import Message, Reply, ToolCall, ToolDefinition
-from agentreach.tracing.context_tree import ContextTree, Key, Node, answer, find_call
+from agentreach.tracing.context_tree import ContextTree, Key, answer
+from agentreach.tracing.pending_calls import Pending, PendingCalls
 from agentreach.tracing.transcript import Preamble, Transcript, add_cost
 
 _EMPTY_RESULTS = frozenset({"", "[]", "{}", "null", "None"})
@@ -65,17 +66,6 @@ class ToolRun:
     """As for a model call."""
 
 
-@dataclass(slots=True, eq=False)
-class _Pending:
-    """A tool call that has no step yet."""
-
-    call: ToolCall
-    redacted: ToolCall
-    thread: ContextTree
-    decision: Node | None = None
-    run: ToolRun | None = None
-
-
 class ObservedTask:
     """Tell it what happened, in order, and `take` the events whenever you like.
 
@@ -100,7 +90,7 @@ class ObservedTask:
         self._counted = counted
         self._events: list[Event] = []
         self._threads: dict[str, ContextTree] = {}
-        self._pending: list[_Pending] = []
+        self._pending = PendingCalls()
         self._preambles: SeenPreambles = deque(maxlen=8)
         self._clean = clean
         self._first: dict[str, Any] = {}
@@ -151,12 +141,10 @@ class ObservedTask:
 
     def tool_run(self, run: ToolRun) -> None:
         """Report an execution once it has ended."""
-        waiting = [pending for pending in self._pending if pending.run is None]
-        if pending := find_call(waiting, run.call):
-            pending.run = run
-        else:
+        if not (pending := self._pending.find_not_run(run.call)):
             hidden = self._vault.call(run.call)
-            self._pending.append(_Pending(run.call, hidden, self._thread(run.thread), run=run))
+            pending = self._pending.add(Pending(run.call, hidden, self._thread(run.thread)))
+        self._pending.set_run(pending, run)
 
     def note(self, topic: str, facts: dict[str, Any], time: float | None = None) -> None:
         self._notes += 1
@@ -261,7 +249,7 @@ class ObservedTask:
         thread: ContextTree,
         message: Message,
         call: ToolCall | None,
-        pending: _Pending | None,
+        pending: Pending | None,
         time: float | None,
         copied: bool = False,
     ) -> None:
@@ -280,7 +268,7 @@ class ObservedTask:
 
     def _claim(
         self, unanswered: Sequence[ToolCall], messages: Sequence[Message]
-    ) -> list[tuple[ToolCall | None, _Pending | None]]:
+    ) -> list[tuple[ToolCall | None, Pending | None]]:
         """For each message: the call that it answers, and that call's entry if it still waits."""
         calls = []
         for message in messages:
@@ -292,19 +280,17 @@ class ObservedTask:
             pending = None
             if message.role == "tool":
                 sought = call or ToolCall(message.tool or "", {}, message.tool_call_id)
-                if pending := find_call(self._pending, sought, whole=call is not None):
-                    self._pending.remove(pending)
+                pending = self._pending.take(sought, whole=call is not None)
             answers.append((call, pending))
         return answers[::-1]
 
     def _settle(self, thread: ContextTree) -> None:
         """Record the thread's finished runs that no message has shown."""
-        for pending in [p for p in self._pending if p.run and p.thread is thread]:
-            self._pending.remove(pending)
+        for pending in self._pending.take_finished(thread):
             self._record_call(thread, pending, None, None)
 
     def _record_call(
-        self, thread: ContextTree, pending: _Pending, shown: Message | None, time: float | None
+        self, thread: ContextTree, pending: Pending, shown: Message | None, time: float | None
     ) -> None:
         run, call = pending.run, pending.redacted
         real = shown or Message("tool", (run and run.result) or "", (), call.id, pending.call.name)
@@ -349,8 +335,8 @@ class ObservedTask:
         node = thread.append(reply.message, step, hidden.message)
         self._events.append(step)
         if call.purpose != "judge":
-            asked = zip(reply.message.tool_calls, message.tool_calls, strict=True)
-            self._pending += [_Pending(real, redacted, thread, node) for real, redacted in asked]
+            for real, redacted in zip(reply.message.tool_calls, message.tool_calls, strict=True):
+                self._pending.add(Pending(real, redacted, thread, node))
         if call.purpose == "agent" and hidden.message.text:
             self._output = hidden.message.text
 

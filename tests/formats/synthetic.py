@@ -19,6 +19,15 @@ def conversation(request="Where is order 7?", answer="Shipped.", **more):
     return {"messages": messages, **more}
 
 
+def tau(task_id, reward, answer="Shipped."):
+    return {
+        "task_id": task_id,
+        "trial": 0,
+        "reward": reward,
+        "traj": conversation(answer=answer)["messages"],
+    }
+
+
 def typed(attributes):
     def value(item):
         if isinstance(item, int):

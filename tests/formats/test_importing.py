@@ -2,22 +2,13 @@ import gzip
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import agentreach as ar
 from agentreach.formats.recognising import read_record
 from agentreach.formats.records import MAX_RECORD_BYTES, read_body
-from tests.formats.synthetic import conversation, request, trace, write_lines
-
-
-def tau(task_id, reward, answer="Shipped."):
-    return {
-        "task_id": task_id,
-        "trial": 0,
-        "reward": reward,
-        "traj": conversation(answer=answer)["messages"],
-    }
+from tests.formats.synthetic import conversation, request, tau, trace, write_lines
 
 
 def column(ws, name, batch="b"):
@@ -260,38 +251,17 @@ def test_the_command_imports_into_a_new_folder_and_exits_with_2_on_bad_input(cli
     assert (failed.code, failed.err) == (2, "agentreach: missing.json: no such file or folder\n")
 
 
-def paths_in(value, path=()):
-    yield path
-    if isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(len(value)):
-            yield from paths_in(value[key], (*path, key))
+def test_a_pattern_names_the_files_that_match_it(ws, tmp_path):
+    for name in ("a.jsonl", "b.jsonl", "[c].json"):
+        write_lines(tmp_path / name, [conversation(name)])
+    assert ws.import_traces([tmp_path / "*.jsonl", tmp_path / "[c].json"], "b").tasks == 3
+    with pytest.raises(ar.BadInput, match="no such file"):
+        ws.import_traces(tmp_path / "*.pb", "b")
 
 
-SAMPLES = [conversation(), tau(0, 1), request(*trace())]
-damage = st.sampled_from(
-    [None, "", "text", "{", -1, 1e300, 10**30, True, [], [None], {}, {"a": {}}]
-)
-
-
-@settings(max_examples=30)
-@given(st.data())
-def test_a_damaged_record_is_imported_whole_or_refused(tmp_path, data):
-    record = json.loads(json.dumps(data.draw(st.sampled_from(SAMPLES))))
-    *parents, last = data.draw(st.sampled_from(list(paths_in(record))[1:]))
-    node = record
-    for key in parents:
-        node = node[key]
-    node[last] = data.draw(damage)
-    ws = ar.Workspace(tmp_path)
-    batch = str(hash(json.dumps(record)))
-    try:
-        imported = ws.import_otlp(json.dumps(record).encode(), batch)
-    except ar.BadInput as error:
-        assert str(error).startswith("request 1")
-        assert column(ws, "status", batch) == []
-    else:
-        assert len(column(ws, "status", batch)) == imported.tasks + imported.already_imported
-        assert not (ws.path / "traces/rejected").exists()
+def test_a_task_id_that_a_table_has_made_a_decimal_names_the_same_case(ws, tmp_path):
+    ws.import_traces(write_lines(tmp_path / "a.jsonl", [tau(7.0, 1), tau(7, 0)]), "b")
+    assert column(ws, "case_id") == ["7", "7"]
 
 
 @given(

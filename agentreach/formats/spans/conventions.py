@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from agentreach.formats.runs import flattened, read_usage
+from agentreach.formats.runs import amount, flattened, read_usage, tokens
 from agentreach.formats.shapes import first, parsed
 from agentreach.formats.spans.span import Span
 from agentreach.protocol.messages import Usage
@@ -25,6 +25,7 @@ OUTPUTS = (
     "gen_ai.output",
 )
 
+_SIDES = ("in", "out")
 _KIND_NAMES = (
     "langfuse.observation.type",
     "openinference.span.kind",
@@ -129,7 +130,8 @@ def _langfuse_usage(details: dict[str, Any]) -> Usage:
     """Langfuse splits each side into parts that do not overlap."""
 
     def total(*beginnings: str) -> int | None:
-        counts = [n for name, n in details.items() if name.startswith(beginnings) and n is not None]
+        stated = (tokens(n) for name, n in details.items() if name.startswith(beginnings))
+        counts = [count for count in stated if count is not None]
         return sum(counts) if counts else None
 
     return read_usage(
@@ -147,8 +149,9 @@ def cost_of(span: Span) -> float | None:
     if cost is None and (costs := parsed(attributes.get("mlflow.llm.cost"))):
         cost = costs.get("total_cost")
     if cost is None and "gen_ai.usage.input_cost" in attributes:
-        cost = sum(float(attributes.get(f"gen_ai.usage.{s}put_cost", 0)) for s in ("in", "out"))
-    return None if cost is None else float(cost)
+        sides = [amount(attributes.get(f"gen_ai.usage.{s}put_cost", 0), "a cost") for s in _SIDES]
+        cost = None if None in sides else sum(filter(None, sides))
+    return amount(cost, "a cost")
 
 
 def error_of(span: Span) -> str | None:

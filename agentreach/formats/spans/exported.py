@@ -11,7 +11,7 @@ from hashlib import sha256
 from typing import Any
 
 from agentreach.formats import shapes
-from agentreach.formats.runs import Happening, Note, Run, Said, Score, read_usage
+from agentreach.formats.runs import Happening, Note, Run, Said, Score, amount, read_usage, tokens
 from agentreach.formats.spans.span import Span
 from agentreach.privacy.redactor import Vault
 from agentreach.protocol.canonical import dump_json, plain
@@ -85,6 +85,16 @@ def _seconds(value: Any) -> Any:
 
 def _picked(row: Row, names: list[str]) -> Row:
     return {name: _seconds(row[name]) for name in names if row.get(name) is not None}
+
+
+def _figures_checked(row: Row, names: list[str]) -> Row:
+    """These fields are stored as they are, so each number must be one that the tables can add."""
+    picked = _picked(row, names)
+    return {
+        name: value
+        for name, value in picked.items()
+        if not isinstance(value, int | float) or amount(value, name) is not None
+    }
 
 
 def _id(text: str, length: int) -> str:
@@ -229,12 +239,12 @@ def read_exported(spans: list[Span]) -> Run | None:
     run = Run(own["source"], root.trace_id, happenings, "", _picked(own, _TASK_FIELDS), attributes)
     run.scores = [Score(passed=score.pop("passed", None), **score) for score in own["scores"]]
     run.started, run.counted = own.get("started_at"), "run"
-    run.transitions = [_picked(move, _MOVE_FIELDS) for move in own["transitions"]]
+    run.transitions = [_figures_checked(move, _MOVE_FIELDS) for move in own["transitions"]]
     return run
 
 
 def _read_step(step: Row, attributes: Row, recorded: bool) -> Happening:
-    exact = _picked(step, _EXACT_FIELDS)
+    exact = _figures_checked(step, _EXACT_FIELDS)
     common = {"error": step.get("error"), "thread": step["thread"], "fields": exact}
     if "purpose" not in step:
         arguments = shapes.parsed(attributes["gen_ai.tool.call.arguments"])
@@ -250,8 +260,8 @@ def _read_step(step: Row, attributes: Row, recorded: bool) -> Happening:
     usage = replace(
         usage,
         # As exported, it is known to include the cache.
-        input_tokens=read_usage(attributes.get(_USAGE["input_tokens"]), None).input_tokens,
-        cache_write_1h_tokens=step.get("cache_write_1h_tokens"),
+        input_tokens=tokens(attributes.get(_USAGE["input_tokens"])),
+        cache_write_1h_tokens=exact.get("cache_write_1h_tokens"),
         service_tier=step.get("service_tier"),
     )
     instructions = attributes.get("gen_ai.system_instructions")

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterator
 from typing import Any
 
-from agentreach.formats.runs import seconds
+from agentreach.formats.runs import amount, seconds
 from agentreach.formats.shapes import first
 from agentreach.formats.spans.span import Span
 from agentreach.protocol.errors import BadInput
@@ -41,8 +41,8 @@ def read_protobuf(body: bytes) -> Iterator[Span]:
                 span.span_id.hex(),
                 span.parent_span_id.hex(),
                 span.name,
-                _time(span.start_time_unix_nano),
-                _time(span.end_time_unix_nano),
+                span.start_time_unix_nano / 1e9 or None,
+                span.end_time_unix_nano / 1e9 or None,
                 _message_attributes(span.attributes),
                 [
                     (e.name, e.time_unix_nano, _message_attributes(e.attributes))
@@ -148,15 +148,21 @@ def _id(value: Any) -> str:
     """An id in hex, be it given in hex, in base64 or as a number."""
     if isinstance(value, int):
         return f"{value:032x}" if value >> 64 else f"{value:016x}"
+    if not isinstance(value, str | None):
+        raise BadInput(f"an id must be text or a whole number, not {value!r:.60}")
     if value and value.endswith("="):
         return base64.b64decode(value).hex()
     return (value or "").removeprefix("0x").lower()
 
 
 def _time(value: Any) -> float | None:
-    if isinstance(value, str) and not value.isdigit():
+    if isinstance(value, str) and not value.isdecimal():
         return seconds(value)
-    return int(value or 0) / 1e9 or None
+    return _moment(value, 1e9)
+
+
+def _moment(ticks: Any, a_second: float) -> float | None:
+    return (amount(ticks, "a time", 2**64) or 0) / a_second or None
 
 
 def _attributes(pairs: Any) -> dict[str, Any]:
@@ -192,6 +198,7 @@ def read_jaeger(trace: dict[str, Any]) -> Iterator[Span]:
             [_tags(log["fields"]) for log in span.get("logs") or ()],
         )
         parents = (r["spanID"] for r in span.get("references") or () if r["refType"] == "CHILD_OF")
+        start, duration = (amount(span[key], key, 2**64) for key in ("startTime", "duration"))
         failed = tags.get("error") is True or tags.get("otel.status_code") == "ERROR"
         yield Span(
             "jaeger",
@@ -199,8 +206,8 @@ def read_jaeger(trace: dict[str, Any]) -> Iterator[Span]:
             span["spanID"],
             next(parents, span.get("parentSpanID")),
             span["operationName"],
-            span["startTime"] / 1e6,
-            (span["startTime"] + span["duration"]) / 1e6,
+            _moment(start, 1e6),
+            _moment(None if start is None or duration is None else start + duration, 1e6),
             tags,
             [(log.get("event", ""), None, log) for log in logs],
             tags.get("otel.status_description", "") if failed else None,

@@ -1,5 +1,6 @@
 """A span, whatever file it came from, and the gathering of spans into traces."""
 
+import json
 import marshal
 from array import array
 from collections import defaultdict
@@ -8,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import IO, Any
 
-from agentreach.formats.records import MAX_RECORD_BYTES
+from agentreach.formats.records import MAX_RECORD_BYTES, reading
 from agentreach.protocol.errors import BadInput
 
 
@@ -29,21 +30,26 @@ class Span:
     resource: dict[str, Any] = field(default_factory=dict)
     place: str = ""
 
-    def merge(self, other: "Span") -> None:
-        """Take in another record of this span: a copy, a later update or a log record."""
-        for name in ("parent", "name", "start", "end", "error", "resource"):
-            setattr(self, name, getattr(other, name) or getattr(self, name))
-        self.attributes |= other.attributes
-        self.events += [event for event in other.events if event not in self.events]
-
 
 def merged(records: Iterable[Span]) -> list[Span]:
-    """Each span of a trace once."""
+    """Each span of a trace once. Another record of it is a copy, an update or a log record."""
     spans: dict[str, Span] = {}
-    for span in records:
-        if spans.setdefault(span.id, span) is not span:
-            spans[span.id].merge(span)
+    told: dict[str, set[str]] = {}
+    for other in records:
+        if (span := spans.setdefault(other.id, other)) is other:
+            continue
+        for name in ("parent", "name", "start", "end", "error", "resource"):
+            setattr(span, name, getattr(other, name) or getattr(span, name))
+        span.attributes |= other.attributes
+        if span.id not in told:
+            told[span.id] = set(map(_spelt, span.events))
+        span.events += [event for event in other.events if _spelt(event) not in told[span.id]]
+        told[span.id].update(map(_spelt, other.events))
     return list(spans.values())
+
+
+def _spelt(event: tuple[str, Any, dict[str, Any]]) -> str:
+    return json.dumps(event, sort_keys=True, default=repr)
 
 
 def require_bounded(trace: str, size: int) -> None:
@@ -72,7 +78,9 @@ class Traces:
             spans = map(self._read, extents[::2], extents[1::2])
             first = next(spans)
             require_bounded(f"{first.place}: the trace {first.trace_id}", sum(extents[1::2]))
-            yield merged(chain([first], spans))
+            with reading(first.place):
+                whole = merged(chain([first], spans))
+            yield whole
 
     def _read(self, offset: int, size: int) -> Span:
         self._file.seek(offset)

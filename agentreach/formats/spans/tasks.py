@@ -8,7 +8,7 @@ from typing import Any
 
 from agentreach.dialects import openai_chat, parts
 from agentreach.formats import shapes
-from agentreach.formats.runs import Happening, Run, Said, flattened, milliseconds
+from agentreach.formats.runs import Happening, Run, Said, amount, flattened, milliseconds
 from agentreach.formats.shapes import first, parsed
 from agentreach.formats.spans import conventions
 from agentreach.formats.spans.content import Content, Entries, read_tool_run
@@ -255,6 +255,7 @@ def _describe(run: Run, tree: _Tree) -> None:
         return next(filter(None, (text(span, *names) for span in outer)), None)
 
     tags = _found(parsed(span.attributes.get("tag.tags")) for span in tree.roots)
+    total = _found(span.attributes.get(TOTAL_COST) for span in tree.roots)
     run.fields = {
         "request": _request(run, tree.roots),
         "agent": stated("gen_ai.agent.name") or next((s.name for s in outer if s.name), None),
@@ -265,7 +266,7 @@ def _describe(run: Run, tree: _Tree) -> None:
     run.attributes = {
         "trace_id": run.key,
         "session_id": stated("session.id", "gen_ai.conversation.id"),
-        "recorded_cost_usd": _found(span.attributes.get(TOTAL_COST) for span in tree.roots),
+        "recorded_cost_usd": amount(total, "the total cost"),
         "spans": sum(span.id != WHOLE_TRACE for span in tree.spans),
     }
 
