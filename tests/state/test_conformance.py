@@ -233,11 +233,11 @@ def test_a_stale_record_cannot_replace_a_cancelled_task(new_store, ws):
 def test_killed_workers_repeat_no_effect_and_lose_no_step(server, monkeypatch, tmp_path):
     monkeypatch.setenv("AGENTREACH_STATE_URL", server.new_url())
     found = crashes.crash(tmp_path, kills=20, seed=2)
-    assert not any(found[fault] for fault in crashes.FAULTS), found
+    assert crashes.faults_in(found) == {}
     assert not (tmp_path / ".agentreach/state.sqlite").exists()
 
 
 def test_eight_racing_processes_produce_one_effect(server, monkeypatch, tmp_path):
     monkeypatch.setenv("AGENTREACH_STATE_URL", server.new_url())
     found = crashes.race(tmp_path, tasks=1)
-    assert not any(found[fault] for fault in crashes.FAULTS), found
+    assert crashes.faults_in(found) == {}

@@ -44,7 +44,7 @@ class Node:
         after = name_set(self.after) if isinstance(self.after, Iterable) else [self.after]
         for name in after:
             require("text", f"node {self.id}", after=name)
-        require("text", f"node {self.id}", on_error=self.on_error or "")
+        require("text", f"node {self.id}", on_error=self.on_error or "", when=self.when or "")
         object.__setattr__(self, "after", tuple(sorted(after)))
         _ = self.condition
 

@@ -91,6 +91,7 @@ class Workflow(Staged, Outlined):
         check_priority(self.priority)
 
     def but(self, **changes: Any) -> "Workflow":
+        """A copy with some fields changed."""
         return replace(self, **changes)
 
     def with_state(self, name: str, **changes: Any) -> "Workflow":

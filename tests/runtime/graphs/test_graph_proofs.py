@@ -9,7 +9,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:a line of")
 @pytest.mark.parametrize("scenario", ["GRAPH", "COMPACTING"])
 def test_killed_workers_repeat_no_effect_and_lose_no_step(tmp_path, scenario):
     found = crashes.crash(tmp_path, kills=18, seed=2, scenario=f"benchmarks.graphs:{scenario}")
-    assert {name: found[name] for name in crashes.FAULTS if found[name]} == {}
+    assert crashes.faults_in(found) == {}
 
 
 def test_a_fan_out_stores_as_much_for_each_of_many_items_as_of_few():

@@ -68,7 +68,7 @@ def replays_alike(ws, graph):
         (lambda: [Node.tool("a", echo, {"valu": 1})], "did you mean 'value'"),
         (lambda: [Node.tool("a", echo)], "also needs value"),
         (lambda: [give("a", 1, when="len(request) > 1")], "not a condition"),
-        (lambda: [give("a", 1, when=lambda: True)], "not a condition"),
+        (lambda: [give("a", 1, when=lambda: True)], "`when` of node a must be text"),
         (lambda: [Node.model("a", "Hello")], "needs a model"),
         (lambda: [Node.each("e", "request", give("b", 1))], "name its list"),
         (lambda: [], "at least one node"),

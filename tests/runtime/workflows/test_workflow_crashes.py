@@ -10,10 +10,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:a line of")
 SCENARIO = "benchmarks.workflow_crashes:WORKFLOW"
 
 
-def faults(found):
-    return {name: found[name] for name in crashes.FAULTS if found[name]}
-
-
 def paths(ws):
     ids = [row["task_id"] for row in ws.traces.rows("SELECT task_id FROM tasks")]
     return {tuple(move["to"] for move in ws.task_path(id).moves) for id in ids}
@@ -21,7 +17,7 @@ def paths(ws):
 
 def test_killed_workers_repeat_no_effect_and_lose_no_step_or_transition(tmp_path):
     found = crashes.crash(tmp_path, kills=12, seed=1, scenario=SCENARIO)
-    assert faults(found) == {}
+    assert crashes.faults_in(found) == {}
     assert set(found["kills_by_place"]) >= set(FAULT_POINTS)
     assert paths(ar.Workspace(tmp_path)) == {tuple(PATH)}
 
@@ -39,5 +35,5 @@ def test_a_task_that_is_killed_again_and_again_still_takes_each_transition_once(
             if status == "waiting":
                 crashes.attend(harness.ws, trial)
         scenario = crashes.load_object(SCENARIO, tmp_path)
-        assert faults(harness.findings(scenario, downstream.effects)) == {}
+        assert crashes.faults_in(harness.findings(scenario, downstream.effects)) == {}
         assert paths(harness.ws) == {tuple(PATH)}
