@@ -193,7 +193,7 @@ def newer_file(name, text):
     [
         (
             newer_traces,
-            {"export", "import", "summary", "diff", "sql", "backup", "prune", "restore"},
+            {"import", "export", "summary", "diff", "sql", "backup", "prune", "restore"},
         ),
         (newer_state, {"run", "backup", "prune", "restore"}),
         (newer_file("traces/inbox/v99-a.jsonl", "{}\n"), {"summary"}),

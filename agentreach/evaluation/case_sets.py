@@ -173,6 +173,7 @@ def add_cases(path: Path, cases: Sequence[Case], lock: Path) -> tuple[list[Case]
             if path.suffix == ".jsonl":
                 text += "".join(f"{dump_json(case.to_json())}\n" for case in new)
             else:
-                text += ("---\n" if text else "") + dump_yaml([case.to_json() for case in new])
+                text += "---\n" if text else ""
+                text += "".join(dump_yaml([case.to_json()]) for case in new)
             write_text(path, text)
     return kept + new, len(new)

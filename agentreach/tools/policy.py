@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt
 
-from agentreach.protocol.documents import Document, Listed, split_names
+from agentreach.protocol.documents import Document, Listed
 from agentreach.protocol.errors import BadInput, ErrorCode
 from agentreach.protocol.failures import Failure
 from agentreach.protocol.users import User
@@ -51,13 +51,16 @@ def _above(thresholds: dict[str, float]) -> Callable[[Any], bool]:
 
 
 def _roles_or_anyone(value: Any) -> Any:
-    is_anyone = isinstance(value, str) and value.strip().lower() == "anyone"
-    return "anyone" if is_anyone else split_names(value)
+    if not isinstance(value, str):
+        return value
+    if value.strip().lower() != "anyone":
+        raise ValueError("write `anyone`, or roles in brackets such as [support]")
+    return "anyone"
 
 
 RolesOrAnyone = Annotated[
     frozenset[str] | Literal["anyone"],
-    BeforeValidator(_roles_or_anyone, json_schema_input_type=list[str] | str),
+    BeforeValidator(_roles_or_anyone, json_schema_input_type=list[str] | Literal["anyone"]),
 ]
 
 

@@ -138,10 +138,12 @@ def test_a_tag_that_means_something_does_so_in_any_letter_case(ws):
 
 
 def test_settings_take_names_without_brackets(ws):
-    text = "tools: {pay: {roles: 'lead, boss'}}\ndomains: {order: {read: Anyone, write: lead}}\n"
+    text = "tools: {pay: {roles: 'lead, boss'}}\ndomains: {order: {read: Anyone, write: [lead]}}\n"
     settings = with_settings(ws, text + "red_lines: {tools: delete}").settings
     assert (settings.tools["pay"].roles, settings.red_lines.tools) == ({"lead", "boss"}, ["delete"])
     assert settings.domains["order"].model_dump() == {"read": "anyone", "write": {"lead"}}
+    with pytest.raises(ar.BadInput, match="write `anyone`, or roles in brackets"):
+        with_settings(ws, "domains: {order: {read: everyone}}")
 
 
 @pytest.mark.parametrize("name", ["nul", "my set: 1/2", "订" * 300], ids=["device", "odd", "long"])
