@@ -16,6 +16,7 @@ check: .venv/.dev  ## Style, types and layers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --no-warn-unused-ignores
 	$(BIN)/lint-imports
 
 generated: .venv/.dev  ## Rewrite schemas/ and docs/reference/ from the code

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import agentreach as ar
+from agentreach.tracing import recorder
 from tests.servers import new_store, postgres, redis, server, start_server  # noqa: F401
 
 ROOT = Path(__file__).parent.parent
@@ -53,6 +54,11 @@ def pytest_configure():
             del os.environ[name]
     # Or each of hundreds of subprocesses compiles the package again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+def pytest_sessionfinish():
+    """Or the traces of dozens of finished tests would be loaded at exit."""
+    recorder._recorders.clear()
 
 
 @pytest.fixture(autouse=True)

@@ -43,8 +43,10 @@ def is_being_written(path: Path) -> bool:
 
 
 def remove_file(path: Path) -> None:
-    path.unlink(missing_ok=True)
-    path.with_suffix(".lock").unlink(missing_ok=True)
+    # Windows cannot remove a file that is open elsewhere. The next load will.
+    with suppress(PermissionError):
+        path.unlink(missing_ok=True)
+        path.with_suffix(".lock").unlink(missing_ok=True)
 
 
 class InboxWriter:
