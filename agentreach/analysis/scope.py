@@ -1,8 +1,10 @@
 """Some of the store's tasks, and queries that see only them."""
 
+import gc
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, groupby
@@ -113,12 +115,13 @@ class Scope:
         if self.steps + self.tasks <= STEPS_AT_A_TIME:
             work(self)
             return
-        with waiting(title, self.tasks) as advance:
+        with waiting(title, self.tasks) as advance, _collector_paused():
             found = self.read(_PARTS.format(key=key), most=STEPS_AT_A_TIME)
             for _, group in groupby(found, lambda row: row[0]):
                 rows = [row[1:] for row in group]
                 ids = json.dumps([id for row in rows for id in json.loads(row[-1])])
                 work(part := Scope(self.store, AMONG_IDS, {"ids": ids}, *_extent(rows)))
+                gc.collect(0)
                 advance(part.tasks)
 
     def read(self, sql: str, **parameters: Any) -> list[tuple[Any, ...]]:
@@ -158,6 +161,18 @@ class Scope:
         query = self._confined("SELECT DISTINCT load FROM steps", exact=False)
         with self.store.connect() as db:
             return in_loads(db.execute(query, self.parameters).fetchall())
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Else a fifth of the time goes on searching what earlier parts left for cycles."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _extent(rows: Sequence[Sequence[Any]]) -> tuple[list[Span], int, int]:

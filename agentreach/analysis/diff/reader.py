@@ -79,9 +79,11 @@ class Reader:
             # A comparer of their own, or the census would count them twice.
             comparer = Comparer(self._rules)
             explain = CaseComparer(comparer, self._rules).explain
-            with self._scope.store.connect():
-                chosen = self._scope.where(_AMONG_CASES, cases=json.dumps([*lacking]))
-                scope = Scope.of_tasks(chosen.store, read_rows(chosen))
+            store = self._scope.store
+            with store.connect():
+                both = Scope.of_batches(store, self._pairing.a, self._pairing.b)
+                chosen = both.where(_AMONG_CASES, cases=json.dumps([*lacking]))
+                scope = Scope.of_tasks(store, read_rows(chosen))
                 surveys = self._surveys(scope, *self._pair(scope, lacking, comparer), comparer)
                 found = found | self._completed([explain(survey) for survey in surveys])
         if gone := lacking.keys() - found.keys():
