@@ -4,20 +4,39 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from agentreach.evaluation.batches import Options
 from agentreach.evaluation.case_sets import CaseSet, add_cases
 from agentreach.evaluation.cases import Case
 from agentreach.process.progress import progress
-from agentreach.protocol.canonical import canonical_json
+from agentreach.protocol.canonical import canonical_json, dump_json
+from agentreach.protocol.documents import MAX_FILE_BYTES
 from agentreach.protocol.errors import BadInput, ErrorCode
 from agentreach.runtime.capture.returns import RETURNED
 from agentreach.runtime.capture.task import REQUEST_GIVEN
 from agentreach.tools.declaration import READ_PAGE
 from agentreach.tools.recording import is_replayable
 from agentreach.tools.results import FOUND_NOTHING, Result
-from agentreach.tracing.reading import STOPS_REPLAY, TaskTrace
-from agentreach.tracing.store import Row
+from agentreach.tracing.reading import STOPS_REPLAY, TaskTrace, read_task, read_tasks
+from agentreach.tracing.store import Row, TraceStore
 
 NEEDS_EXPECTATION = "needs-expectation"
+MOST_BYTES = MAX_FILE_BYTES // 4
+"""As JSON. The file, which has to be read again, is larger, and so are the cases in memory."""
+
+
+def choose_tasks(
+    store: TraceStore, batch: str, task_ids: Sequence[str] | None, options: Options
+) -> Iterable[TaskTrace]:
+    """A sample is one of cases, so that each still comes from its best task."""
+    if task_ids:
+        return options.pick([read_task(store, id) for id in task_ids], lambda trace: trace.id)
+    with store.connect() as db:
+        store.require_batch(batch)
+        tasks = db.execute(
+            "SELECT case_id, task_id FROM tasks WHERE batch = ? ORDER BY started_at, 1, 2", [batch]
+        ).fetchall()
+    picked = set(options.pick(list(dict(tasks)), str))
+    return read_tasks(store, [task_id for case_id, task_id in tasks if case_id in picked])
 
 
 @progress("Making cases")
@@ -34,7 +53,7 @@ def promote_to_file(traces: Iterable[TaskTrace], path: Path, lock: Path) -> Case
 def promote(traces: Iterable[TaskTrace]) -> tuple[list[Case], list[str]]:
     """One case for each case id, from its best task; and remarks on what that leaves out."""
     best: dict[str, tuple[int, Case]] = {}
-    unfinished = without_request = repeats = incomplete = 0
+    unfinished = without_request = repeats = incomplete = size = 0
     for trace in traces:
         if trace.task["status"] in ("running", "waiting"):
             unfinished += 1
@@ -45,6 +64,12 @@ def promote(traces: Iterable[TaskTrace]) -> tuple[list[Case], list[str]]:
         else:
             rank = _is_good(trace) + (trace.task["passed"] is True)
             repeats += case.id in best
+            size += 0 if case.id in best else len(dump_json(case.to_json()).encode())
+            if size > MOST_BYTES:
+                raise BadInput(
+                    f"the cases of the first {len(best):,} tasks fill {MOST_BYTES >> 20} MB, the "
+                    "most that is promoted at once; take fewer with --sample (sample=)"
+                )
             if case.id not in best or rank > best[case.id][0]:
                 best[case.id] = rank, case
     cases = [case for _, case in best.values()]

@@ -18,7 +18,7 @@ from agentreach.formats.spans.span import Span
 from agentreach.process.files import replacing, write_text
 from agentreach.process.progress import progress
 from agentreach.protocol.errors import BadInput
-from agentreach.tracing import access, schema
+from agentreach.tracing import access, connections, schema
 from agentreach.tracing.reading import read_batch
 from agentreach.tracing.store import TraceStore
 
@@ -29,6 +29,13 @@ TABLES = (*_RESTORED, *schema.VIEWS)
 # gets another, so that the way back is certain.
 _RUNS_AS_FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n'])"
 _OPTIONS = {"parquet": "FORMAT parquet, COMPRESSION zstd", "csv": "FORMAT csv, FORCE_QUOTE *"}
+
+_LACKING_STEPS = """
+SELECT task_id FROM tasks LEFT JOIN (
+    SELECT task_id, count(*) AS found FROM steps
+    WHERE kind != 'message' AND purpose IS DISTINCT FROM 'judge' GROUP BY task_id
+) USING (task_id)
+WHERE coalesce(found, 0) != model_calls + tool_calls LIMIT 1"""
 
 
 def write_table(db: Connection, batch: str, table: str, format: str, path: Path) -> None:
@@ -93,8 +100,11 @@ def read_tables(manifest: dict[str, Any], folder: Path) -> Iterator[Span]:
     if format not in _OPTIONS:
         raise BadInput(f"names the unknown format {format!r}")
     with closing(access.open_in_memory()) as db:
-        for table in _RESTORED:
-            _restore(db, table, format, folder / f"{table}.{format}")
+        with connections.plain_errors():
+            for table in _RESTORED:
+                _restore(db, table, format, folder / f"{table}.{format}")
+        for (task_id,) in db.execute(_LACKING_STEPS).fetchall():
+            raise _altered(f"steps.{format}", f"task {task_id} has lost or gained steps")
         for trace in read_batch(_ExportedStore(folder, db), manifest["batch"]):
             yield from write_spans(trace)
 
@@ -109,4 +119,11 @@ def _restore(db: Connection, table: str, format: str, path: Path) -> None:
         # DuckDB takes a path for a pattern.
         db.execute(f"INSERT INTO {table} BY NAME {source}", {"path": glob.escape(str(path))})
     except duckdb.Error as error:
-        raise BadInput(f"{path.name}: {str(error).splitlines()[0]}") from None
+        raise _altered(path.name, str(error).splitlines()[0]) from None
+
+
+def _altered(name: str, sign: str) -> BadInput:
+    return BadInput(
+        f"{name} is not as agentreach exported it; if a spreadsheet has saved it, "
+        f"export it again ({sign})"
+    )

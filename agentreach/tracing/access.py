@@ -60,7 +60,7 @@ def can_write(path: Path) -> bool:
 
 
 @contextmanager
-def writing(path: Path, patience: float) -> Iterator[Connection | None]:
+def writing(path: Path, patience: float, adding: int | None) -> Iterator[Connection | None]:
     """A connection that can write, or None if others stay in the way for `patience` seconds."""
     if "?" in str(path).removeprefix("\\\\?\\"):
         # It takes the rest for a URL's query, and puts its log in the wrong place.
@@ -71,7 +71,7 @@ def writing(path: Path, patience: float) -> Iterator[Connection | None]:
     try:
         with _gate(path), suppress(Timeout):
             mark.acquire(timeout=patience, poll_interval=POLL_SECONDS)
-            db = _connect_until(path, deadline)
+            db = _connect_until(path, deadline, adding)
         if db is None:
             mark.release()
         else:
@@ -85,10 +85,10 @@ def writing(path: Path, patience: float) -> Iterator[Connection | None]:
         mark.release()
 
 
-def _connect_until(path: Path, deadline: float) -> Connection | None:
+def _connect_until(path: Path, deadline: float, adding: int | None) -> Connection | None:
     while True:
         try:
-            return connections.connect(path, read_only=False)
+            return connections.connect(path, read_only=False, adding=adding)
         except duckdb.ConnectionException:
             # The user's own read-only connection, in this process.
             return None

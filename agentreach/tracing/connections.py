@@ -21,13 +21,15 @@ from agentreach.process.files import private_folder
 from agentreach.process.threads import after_fork
 from agentreach.protocol.canonical import digest
 from agentreach.protocol.errors import BadInput, StoreError
+from agentreach.tracing import interrupting
 
 MEMORY_VARIABLE = "AGENTREACH_MEMORY_LIMIT"
 MEMORY_LIMIT = "1GB"
 MOST_THREADS = 4
 """Each needs its share of the memory."""
 SPILL = ".spill"
-SMALL_STORE_BYTES = 16 * 2**20
+SMALL_STORE_BYTES = 24 * 2**20
+BULK_BYTES = 2**20
 
 
 _idle: list[Connection] = []
@@ -35,8 +37,11 @@ _idle: list[Connection] = []
 _lock = threading.Lock()
 
 
-def connect(path: Path, *, read_only: bool) -> Connection:
-    """Raises ConnectionException if this process has the file open in the other mode."""
+def connect(path: Path, *, read_only: bool, adding: int | None = None) -> Connection:
+    """Raises ConnectionException if this process has the file open in the other mode.
+
+    `adding` is the size of the events to be loaded, if the connection is for nothing else.
+    """
     engine = f":memory:agentreach-{os.getpid()}-{digest(str(path))}"
     db = _connect(engine)
     _keep(None)
@@ -51,21 +56,25 @@ def connect(path: Path, *, read_only: bool) -> Connection:
             return _connect(path, read_only)
         else:
             _bound_memory(db, _spill_folder(path))
-            db.execute(f"ATTACH {literal(path)} AS traces ({_options(path, read_only)})")
-            if not read_only:
-                _clear_spill(path)
+            _attach(db, path, read_only, adding)
         return db.execute("USE traces")
     except BaseException:
         db.close()
         raise
 
 
-def _options(path: Path, read_only: bool) -> str:
-    if read_only:
-        return "READ_ONLY"
-    # A checkpoint rewrites row groups until they are full, which leaves a small store half empty.
-    # A large one is read faster in few groups, and gets them by the same rewriting.
-    return "ROW_GROUP_SIZE 4096" if path.stat().st_size < SMALL_STORE_BYTES else "READ_ONLY false"
+def _attach(db: Connection, path: Path, read_only: bool, adding: int | None) -> None:
+    """A checkpoint rewrites row groups until they are full, which leaves a small store half empty.
+
+    So that has small ones. A large store is read faster in few, and gets them by that rewriting.
+    """
+    is_small = adding is not None and path.stat().st_size + adding // 4 < SMALL_STORE_BYTES
+    options = "ROW_GROUP_SIZE 4096" if is_small else f"READ_ONLY {read_only}"
+    db.execute(f"ATTACH {literal(path)} AS traces ({options})")
+    if not read_only:
+        in_bulk = is_small and (adding or 0) > BULK_BYTES
+        db.execute("SET max_vacuum_tasks = 0" if in_bulk else "RESET max_vacuum_tasks")
+        _clear_spill(path)
 
 
 def in_memory() -> Connection:
@@ -76,6 +85,7 @@ def in_memory() -> Connection:
 
 def _connect(database: str | Path, read_only: bool = False) -> Connection:
     db = duckdb.connect(database, read_only=read_only)
+    interrupting.watch(db)
     # Set afterwards and not through `config=`, so that a user's own connection can coexist.
     return db.execute("SET autoinstall_known_extensions = false; SET enable_progress_bar = false")
 
@@ -155,16 +165,12 @@ def literal(text: str | Path) -> str:
 @contextmanager
 def plain_errors() -> Iterator[None]:
     try:
-        yield
-    except RuntimeError as error:
-        # How DuckDB reports Ctrl-C.
-        if error.args == ("Query interrupted",):
-            raise KeyboardInterrupt from None
-        raise
+        with interrupting.on_ctrl_c():
+            yield
     except duckdb.OutOfMemoryException as error:
         raise StoreError(
-            f"{str(error).splitlines()[0]}. To allow more memory than {MEMORY_LIMIT}, "
-            f"set {MEMORY_VARIABLE}, such as to 4GB"
+            f"{str(error).splitlines()[0]}. To allow more memory, set {MEMORY_VARIABLE}, "
+            "such as to 4GB"
         ) from None
 
 

@@ -3,18 +3,19 @@
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import duckdb
 from duckdb import DuckDBPyConnection as Connection
 
 from agentreach.process.files import private_folder, replacing
 from agentreach.process.progress import progress
 from agentreach.protocol.errors import StoreError
-from agentreach.tracing import access, connections
+from agentreach.tracing import access, connections, schema
 
-ROWS_AT_A_TIME = 4 * 122_880
-"""Whole row groups, which DuckDB writes once."""
+ROWS_AT_A_TIME = 20 * 122_880
+"""Many row groups, since each statement leaves a few part-filled."""
 BYTES_AT_A_TIME = 2**24
 
 
@@ -23,12 +24,19 @@ def replacing_store(db: Connection, path: Path) -> Iterator[Path]:
     """Yield a path, which takes the store's place if the block succeeds. `db` is then closed."""
     if not connections.is_alone(db):
         raise StoreError(f"this program holds a connection to {path}; close it first")
+    # Merging row groups would write them twice, and leave the first copy as free space.
+    db.execute("SET max_vacuum_tasks = 0")
     # The next writer clears this folder of whatever a kill leaves in it.
     spill = private_folder(path.with_name(connections.SPILL))
     with tempfile.TemporaryDirectory(dir=spill) as scratch:
         fresh = Path(scratch, path.name)
         try:
             yield fresh
+        except BaseException:
+            # Or Ctrl-C would wait for the compression of a file that is about to be deleted.
+            with suppress(duckdb.Error):
+                db.execute("PRAGMA disable_checkpoint_on_shutdown")
+            raise
         finally:
             db.close()
         with replacing(path) as partial:
@@ -48,6 +56,8 @@ def copy_rows(db: Connection, path: Path, conditions: Mapping[str, str]) -> None
     }
     access.attach_new(db, path, "fresh")
     db.execute(f"COPY FROM DATABASE {_quoted(store)} TO fresh (SCHEMA)")
+    # The rows of an indexed table stay in memory until they commit.
+    db.execute("DROP INDEX IF EXISTS fresh.tasks_by_id")
     with progress("Rewriting the traces", sum(ends.values())) as advance:
         for name, end in ends.items():
             for start in range(0, end, ROWS_AT_A_TIME):
@@ -57,6 +67,7 @@ def copy_rows(db: Connection, path: Path, conditions: Mapping[str, str]) -> None
                         AND {wanted.get(name, "true")}"""
                 )
                 advance(min(ROWS_AT_A_TIME, end - start))
+        db.execute(schema.TASK_INDEX.format(tasks="fresh.tasks"))
         # On its own, so that a full disk is an error and not a log left behind.
         db.execute("CHECKPOINT fresh; DETACH fresh")
 

@@ -2,7 +2,10 @@
 
 import json
 import re
+import shutil
+import time
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from duckdb import DuckDBPyConnection as Connection
@@ -10,6 +13,8 @@ from duckdb import DuckDBPyConnection as Connection
 from agentreach.protocol.canonical import dump_json
 from agentreach.tracing import copying, schema
 from agentreach.tracing.store import TraceStore
+
+ABANDONED_SECONDS = 3600
 
 _TASK_ID = re.compile(rb'"task_id":("(?:[^"\\]|\\.)*")')
 _OF_TASKS = (*(table.name for table in schema.task_tables()), *schema.DERIVED_TABLES)
@@ -51,6 +56,7 @@ def erase_tasks(store: TraceStore, task_ids: Collection[str]) -> None:
         kept = dict.fromkeys((*_OF_TASKS, "unstarted"), "task_id NOT IN (FROM doomed)")
         copying.copy_rows(db, fresh, kept | {"definitions": "hash IN (FROM used)"})
         _blank_lines(store, task_ids)
+        _remove_leftovers(store)
 
 
 def _name_doomed(db: Connection, task_ids: Collection[str]) -> None:
@@ -58,6 +64,16 @@ def _name_doomed(db: Connection, task_ids: Collection[str]) -> None:
         "CREATE TEMP TABLE doomed AS SELECT unnest(?::JSON::VARCHAR[]) AS task_id",
         [json.dumps(list(task_ids))],
     )
+
+
+def _remove_leftovers(store: TraceStore) -> None:
+    """The temporary files of a killed erasure, restore or import hold traces too."""
+    for path in store.folder.glob(".*.part*"):
+        path.unlink(missing_ok=True)
+    for path in [*store.folder.glob(".restore-*"), *store.inbox.glob(".*.part")]:
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime < time.time() - ABANDONED_SECONDS:
+                (shutil.rmtree if path.is_dir() else Path.unlink)(path)
 
 
 def _spoken_for(store: TraceStore) -> list[str]:

@@ -128,6 +128,9 @@ DERIVED_TABLES = (*QUERIED_TABLES, *LEDGER_TABLES)
 Each has `task_id` and `first_load`, which together locate a task's rows quickly.
 """
 
+TASK_INDEX = "CREATE INDEX tasks_by_id ON {tasks} (task_id)"
+"""The only index. A task's row names the loads that hold the rest of it."""
+
 VIEWS = ("messages", "decisions", "tool_calls")
 
 
@@ -176,10 +179,9 @@ def derived_creation() -> list[str]:
     """The statements that work out every queried table and view afresh."""
     return [
         *(
-            f"CREATE OR REPLACE TABLE {name} AS {derivation(name, 'true')}"
+            f"CREATE OR REPLACE TABLE {name} AS {derivation(name, 'true')} ORDER BY first_load"
             for name in QUERIED_TABLES
         ),
-        # The only index. A task's row names the loads that hold the rest of it.
-        "CREATE INDEX tasks_by_id ON tasks (task_id)",
+        TASK_INDEX.format(tasks="tasks"),
         *(f"CREATE OR REPLACE VIEW {name} AS {query(name)}" for name in VIEWS),
     ]

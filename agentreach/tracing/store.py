@@ -22,7 +22,8 @@ Row = dict[str, Any]
 
 LOAD_PATIENCE_SECONDS = 0.2
 CHANGE_PATIENCE_SECONDS = 10.0
-_CANNOT_WRITE = (OSError, duckdb.IOException, duckdb.TransactionException, duckdb.FatalException)
+_DISK_FAULTS = (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException)
+_CANNOT_WRITE = (OSError, *_DISK_FAULTS)
 
 
 class _NotLoaded(StoreError):
@@ -108,7 +109,7 @@ class TraceStore:
 
     def load(self, patience: float = LOAD_PATIENCE_SECONDS) -> bool:
         """Move the inbox into the tables. False if others hold the file: the events then wait."""
-        with self._loaded(patience) as db:
+        with self._loaded(patience, sum(inbox.list_files(self.inbox).values())) as db:
             return db is not None
 
     @contextmanager
@@ -117,14 +118,17 @@ class TraceStore:
         with self._loaded(CHANGE_PATIENCE_SECONDS) as db:
             if db is None:
                 raise StoreError(f"another connection holds {self.path}; close it and try again")
-            yield db
+            try:
+                yield db
+            except _DISK_FAULTS as error:
+                raise StoreError(f"cannot change {self.path}: {error}") from error
 
     @contextmanager
-    def _loaded(self, patience: float) -> Iterator[Connection | None]:
+    def _loaded(self, patience: float, adding: int | None = None) -> Iterator[Connection | None]:
         with self._turn("Storing the traces"), ExitStack() as stack:
             try:
                 access.create_if_missing(self.path)
-                db = stack.enter_context(access.writing(self.path, patience))
+                db = stack.enter_context(access.writing(self.path, patience, adding))
                 if db is not None:
                     loader.load(db, self.inbox)
             except _CANNOT_WRITE as error:

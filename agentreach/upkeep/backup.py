@@ -6,7 +6,9 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from agentreach.process.files import private_folder, replacing, write_text
 from agentreach.process.progress import progress
@@ -32,7 +34,7 @@ class Manifest(Document):
     state_version: int
     time: float
     """When the snapshot began."""
-    pseudonym_key: dict[Literal["check", "key"], str | None]
+    pseudonym_key: Annotated[dict[Literal["check", "key"], str | None], Field(min_length=2)]
     sha256: dict[str, str]
 
 

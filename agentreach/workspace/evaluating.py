@@ -69,16 +69,24 @@ class Evaluating(Running):
         return load_cases(cases, self.path / "cases")
 
     def promote(
-        self, batch: str, *, name: str | None = None, task_ids: Sequence[str] | None = None
+        self,
+        batch: str,
+        *,
+        name: str | None = None,
+        task_ids: Sequence[str] | None = None,
+        sample: int | float | None = None,
+        seed: int = 0,
     ) -> "CaseSet":
-        """Add a batch's tasks to the case set `name`, by default the batch's. Edits are kept."""
-        from agentreach.evaluation.case_sets import file_for
-        from agentreach.evaluation.promotion import promote_to_file
-        from agentreach.tracing.reading import read_batch, read_task
+        """Add a batch's tasks to the case set `name`, by default the batch's. Edits are kept.
 
-        chosen = [read_task(self.traces, id) for id in task_ids or ()]
+        `sample` is a number or a share of the cases. The same `seed` picks the same ones.
+        """
+        from agentreach.evaluation.batches import Options
+        from agentreach.evaluation.case_sets import file_for
+        from agentreach.evaluation.promotion import choose_tasks, promote_to_file
+
+        traces = choose_tasks(self.traces, batch, task_ids, Options(sample=sample, seed=seed))
         path = file_for(name or batch, self.path / "cases")
-        traces = chosen or read_batch(self.traces, batch)
         return promote_to_file(traces, path, self.private / "cases.lock")
 
     def replay(

@@ -63,7 +63,7 @@ def _load_files(files: int, tasks: int, ws: ar.Workspace) -> Work:
 
 
 def _load_old_task(ws: ar.Workspace) -> Work:
-    place = {"task_id": _first_task(ws), "batch": SMALL}
+    place = {"task_id": _first_task(ws, "small_candidate"), "batch": "small_candidate"}
     note: Any = {"kind": "note", **place, "note_id": secrets.token_hex(6), "topic": "seen"}
     ws.recorder.write(note)
     return ws.traces.load
@@ -107,8 +107,8 @@ def _export(batch: str, name: str, ws: ar.Workspace, format: str | None = None) 
         ws.export(batch, Path(folder, name), format=format)
 
 
-def _promote(batch: str, ws: ar.Workspace) -> Any:
-    return ws.promote(batch, name=f"{batch}-{secrets.token_hex(4)}")
+def _promote(batch: str, ws: ar.Workspace, sample: int | None = None) -> Any:
+    return ws.promote(batch, name=f"{batch}-{secrets.token_hex(4)}", sample=sample)
 
 
 def _replay(batch: str, ws: ar.Workspace) -> Work:
@@ -195,7 +195,7 @@ OPERATIONS: dict[str, Operation] = {
     "lint": _changing(lambda ws: ws.lint(LOOKING)),
     "import_traces": _steady(lambda ws: ws.import_traces(_RUNS, "imported")),
     "promote, small batch": _steady(partial(_promote, SMALL)),
-    "promote": _changing(partial(_promote, "live"), "smaller"),
+    "promote, 1,000 of a large batch": _changing(partial(_promote, "baseline", sample=1000)),
     "promote, odd": _changing(partial(_promote, "baseline"), "odd"),
     "cases": _changing(lambda ws: ws.cases("support"), "smallest"),
     "replay": _steady(partial(_replay, SMALL)),

@@ -210,3 +210,20 @@ def test_an_export_comes_back_from_a_store_that_parses_json_attributes(source, w
     as_mlflow = {"info": {"trace_id": "tr-1"}, "data": {"spans": spans}}
     ws.import_traces(write_lines(path, [as_mlflow]), "copy")
     assert facts(ws, "copy") == facts(source, "another")
+
+
+@pytest.mark.parametrize(
+    ("alter", "sign"),
+    [
+        (lambda rows: [row for row in rows if "tool_call" not in row], "has lost or gained steps"),
+        (lambda rows: [[*row, "mine"] for row in rows], "mine"),
+    ],
+)
+def test_an_altered_table_is_refused(source, ws, tmp_path, alter, sign):
+    source.export("another", folder := tmp_path / "tables", format="csv")
+    with (folder / "steps.csv").open(encoding="utf-8", newline="") as file:
+        rows = list(csv.reader(file))
+    with (folder / "steps.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(alter(rows))
+    with pytest.raises(ar.BadInput, match=f"steps.csv is not as agentreach exported it.*{sign}"):
+        ws.import_traces(folder, "back")

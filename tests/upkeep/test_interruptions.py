@@ -1,6 +1,7 @@
 """Ctrl-C arrives at each report of progress in turn. Nothing is harmed, and a repeat succeeds."""
 
 import itertools
+import os
 
 import pytest
 
@@ -78,3 +79,15 @@ def test_a_backup_and_its_restore_are_whole_or_absent(ws, interruptions, tmp_pat
     for _ in interruptions(lambda: new.restore(tmp_path / "out/saved")):
         assert ids(new) == [] and not list(new.traces.folder.glob(".restore*"))
     assert sorted(ids(new)) == IDS
+
+
+def test_an_erasure_removes_the_copies_that_killed_processes_left(ws):
+    ws.traces.load()
+    (restore := ws.traces.folder / ".restore-killed").mkdir()
+    killed, going_on = (ws.traces.inbox / f".{name}.part" for name in ("killed", "going-on"))
+    for path in (restore / "traces.duckdb", killed, going_on):
+        path.write_text("text of a trace")
+    for path in (restore, killed):
+        os.utime(path, (0, 0))
+    ws.forget(task="a")
+    assert (restore.exists(), killed.exists(), going_on.exists()) == (False, False, True)

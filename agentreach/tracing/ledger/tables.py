@@ -8,6 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 from duckdb import DuckDBPyConnection as Connection
+from pydantic_core import to_json
 
 from agentreach.protocol.canonical import dump_json
 from agentreach.protocol.tokens import estimate_tokens
@@ -141,7 +142,7 @@ def _insert(db: Connection, table: str, prefix: str, rows: list[Sequence[Any]]) 
         return
     # A JSON array for each column binds far faster than Python values do.
     columns = ", ".join(
-        f"""unnest(from_json(?, '["{kind}"]'))""" for kind in schema.LEDGER_TABLES[table].values()
+        f"unnest(?::JSON::{kind}[])" for kind in schema.LEDGER_TABLES[table].values()
     )
-    arrays = [dump_json(column) for column in zip(*rows, strict=True)]
+    arrays = [to_json(column).decode() for column in zip(*rows, strict=True)]
     db.execute(f"INSERT INTO {prefix}{table} SELECT {columns}", arrays)
