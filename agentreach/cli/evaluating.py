@@ -75,14 +75,16 @@ replay_options = taking(unrecorded, scoring, sampling, spending, starting)
 
 
 @command("promote")
+@taking(sampling)
 def promote(
     ws: "ar.Workspace",
     batch: SourceBatch,
     name: Annotated[str | None, typer.Option(help="The case set; by default the batch's.")] = None,
     task: Annotated[list[str] | None, typer.Option(help="Only this task.")] = None,
+    **options: Any,
 ) -> Any:
     """Make cases from a batch's traces."""
-    return ws.promote(batch, name=name, task_ids=task)
+    return ws.promote(batch, name=name, task_ids=task, **options)
 
 
 @command("replay", creates=True)
