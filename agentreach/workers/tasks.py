@@ -6,7 +6,7 @@ The state store decides. A message to Temporal only saves waiting for the next s
 import asyncio
 import random
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from agentreach.protocol.errors import AgentreachError, TaskBusy
 from agentreach.runtime.assignment import Assignment
@@ -37,8 +37,18 @@ async def submit(
         engine.require_same_request(record)
         record = engine.record(record.id)
     if is_resumable(record):
+        if record.status == "failed" and queue_of(record):
+            record = _reopened(engine, record)
         await wake(queues, record)
     return Task.of(record)
+
+
+def _reopened(engine: Engine, failed: TaskRecord) -> TaskRecord:
+    """Or `wait` would return the old failure, and a sweep would not find the task."""
+    data = {key: item for key, item in failed.data.items() if key not in ("error", "error_code")}
+    running = replace(failed, status="running", data=data, due_at=None, fence=failed.fence + 1)
+    engine.store.swap(running, failed.fence)
+    return engine.record(failed.id)
 
 
 async def wake(queues: Queues, record: TaskRecord) -> None:

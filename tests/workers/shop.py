@@ -52,6 +52,8 @@ def hold(call: ar.ToolContext) -> str:
 
 def decide(messages):
     words = next(message.text for message in messages if message.role == "user").split()
+    if "outage" in words and not Path(os.environ["WORLD"], "go").exists():
+        raise RuntimeError("the provider is down")
     plan = [word for word in words if word in agent.tools_by_name]
     turn = sum(message.role == "assistant" for message in messages)
     calls = (ar.ToolCall(plan[turn], {}),) if turn < len(plan) else ()

@@ -205,6 +205,16 @@ def test_temporal_holds_only_ids_and_a_used_id_gives_its_task(fleet, home, world
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGTERM")
+def test_a_task_sent_again_after_an_outage_is_waited_for(fleet, home, world):
+    fleet.start("only")
+    task = home.submit(AGENT, "outage charge", task_id="t")
+    assert home.wait(task.id, SECONDS).error_code == "ERR_MODEL_FAILED"
+    world.go()
+    assert home.submit(AGENT, "outage charge", task_id="t").status == "running"
+    assert home.wait(task.id, SECONDS).output == "finished"
+    assert traced_once(home, task.id, tools=1)
+
+
 def test_a_worker_drains_on_sigterm_and_hands_over_what_takes_too_long(fleet, home, world):
     task = home.submit(AGENT, "charge hold")
     hasty = fleet.start("hasty", "--drain-seconds", 0)
