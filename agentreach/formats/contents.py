@@ -13,6 +13,7 @@ _TASKS = """
     SELECT task_id, (SELECT coalesce(max(round), 0) FROM scores WHERE task_id = tasks.task_id),
         passed, coalesce(TRY_CAST(attributes ->> 'spans' AS BIGINT), 0), case_id, tags
     FROM tasks WHERE batch = ?"""
+_IDS = "SELECT task_id FROM tasks WHERE batch = ?"
 _AMONG = " AND task_id IN (SELECT unnest(?::JSON::VARCHAR[]))"
 _SUITES = """
     SELECT attributes ->> 'suite' AS suite, bool_or(starts_with(case_id, suite || '/'))
@@ -48,7 +49,9 @@ class Contents:
 
     def look_up(self, task_ids: Iterable[str]) -> None:
         if not self._is_whole and (wanted := [id for id in task_ids if id not in self._known]):
-            self._read(_TASKS + _AMONG, dump_json(wanted))
+            # Ids alone are far quicker to search, and most often none is there.
+            if found := [id for (id,) in self._rows(_IDS + _AMONG, dump_json(wanted))]:
+                self._read(_TASKS + _AMONG, dump_json(found))
             self._known = dict.fromkeys(wanted) | self._known
 
     def find(self, task_ids: list[str]) -> Stored | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -10,6 +11,7 @@ from agentreach.formats.runs import milliseconds
 from agentreach.formats.shapes import as_text, first, parsed
 from agentreach.formats.spans.conventions import INPUTS, OUTPUTS, error_of, text
 from agentreach.formats.spans.span import Span
+from agentreach.protocol.lines import dump_line
 from agentreach.protocol.messages import Message, Reply, ToolCall, ToolDefinition
 from agentreach.tracing.observed import ToolRun
 
@@ -125,12 +127,13 @@ class Content:
 
     def tools(self) -> list[ToolDefinition] | None:
         for listed in self._tool_lists():
-            if (tools := shapes.read_tools(listed)) is not None:
+            spelt = dump_line(listed) if isinstance(listed, list) else listed
+            if isinstance(spelt, str) and (tools := _read_tools(spelt)) is not None:
                 return tools
         return None
 
     def _tool_lists(self) -> Iterator[Any]:
-        yield from self._each(*_TOOL_LISTS)
+        yield from map(self._attributes.get, _TOOL_LISTS)
         if indexed := self._lists.get("llm.tools") or self._lists.get("llm.request.functions"):
             yield [tool.get("json_schema", tool) for tool in indexed]
         for body in self._each(*_SETTINGS, *_RAW_REQUESTS):
@@ -162,6 +165,12 @@ class Content:
         return (self._lists.get("gen_ai.completion") or [{}])[0].get("finish_reason")
 
 
+@lru_cache(maxsize=32)
+def _read_tools(spelt: str) -> list[ToolDefinition] | None:
+    """Every model call of an application repeats them."""
+    return shapes.read_tools(parsed(spelt))
+
+
 def _is_prose(value: Any) -> bool:
     """Text that starts like JSON here was cut short by a limit on an attribute's length."""
     return isinstance(value, str) and value.strip()[:1] not in ("", "{", "[")
@@ -183,13 +192,10 @@ def _indexed_lists(attributes: dict[str, Any]) -> dict[str, Entries]:
     """The lists that were flattened into keys such as `llm.input_messages.0.message.role`."""
     trees: dict[str, Any] = {}
     for key, value in attributes.items():
-        if key.startswith(_LISTED) and (found := _INDEXED.fullmatch(key)):
-            *path, leaf = found[2].split(".")
-            node = trees.setdefault(found[1], {})
+        if key.startswith(_LISTED) and (found := _path_of(key)):
+            node, (path, leaf) = trees, found
             for name in path:
-                if name not in _WRAPPERS and not isinstance(
-                    node := node.setdefault(name, {}), dict
-                ):
+                if not isinstance(node := node.setdefault(name, {}), dict):
                     break
             else:
                 node[leaf] = value
@@ -205,12 +211,20 @@ def _indexed_lists(attributes: dict[str, Any]) -> dict[str, Entries]:
     return {name: items if "0" in trees[name] else [] for name, items in lists.items()}
 
 
+@lru_cache(maxsize=8192)
+def _path_of(key: str) -> tuple[list[str], str] | None:
+    if not (found := _INDEXED.fullmatch(key)):
+        return None
+    *path, leaf = found[2].split(".")
+    return [found[1], *(name for name in path if name not in _WRAPPERS)], leaf
+
+
 def _as_lists(tree: Any) -> Any:
-    if not isinstance(tree, dict):
-        return tree
-    if tree and all(map(str.isdigit, tree)):
-        return [_as_lists(tree[key]) for key in sorted(tree, key=int)]
-    return {key: _as_lists(value) for key, value in tree.items()}
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            tree[key] = _as_lists(value)
+    is_list = tree and all(map(str.isdecimal, tree))
+    return [tree[key] for key in sorted(tree, key=int)] if is_list else tree
 
 
 def read_tool_run(span: Span) -> ToolRun:

@@ -15,6 +15,7 @@ import duckdb
 from filelock import FileLock, Timeout
 
 from agentreach.process.presence import is_present
+from agentreach.protocol.errors import BadInput
 from agentreach.service.otlp.rounds import PASSING, Round
 from agentreach.state.spool import QUIET_SECONDS, Claimed, Spool
 from agentreach.tracing import access
@@ -27,7 +28,8 @@ POLL_SECONDS = 0.05
 ROUND_SECONDS = 1.0
 """Storing has a fixed cost, so traces are gathered for this long, be they many or a trickle."""
 
-_PASSING = (*PASSING, duckdb.IOException, duckdb.OutOfMemoryException)
+_PASSING = (*PASSING, BadInput, duckdb.IOException, duckdb.OutOfMemoryException)
+"""Bad input that reaches this far is in the settings."""
 
 logger = logging.getLogger("agentreach_service")
 
