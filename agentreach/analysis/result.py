@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from agentreach.process.progress import waiting
 from agentreach.protocol.shown import Shown
 
 if TYPE_CHECKING:
@@ -10,6 +11,10 @@ if TYPE_CHECKING:
 
 class Result(Shown):
     """Subclass as `@dataclass(frozen=True, repr=False)`, and define `html_view` and `__str__`."""
+
+    def _draw(self, view: str, **options: Any) -> Any:
+        with waiting("Drawing"):
+            return super()._draw(view, **options)
 
     def to_json(self) -> Any:
         raise NotImplementedError

@@ -12,7 +12,7 @@ from agentreach.protocol.errors import AgentreachError
 
 def keep_dollars_as_text(shell: Any = None) -> None:
     """Else Jupyter typesets whatever lies between two dollar signs in a DataFrame."""
-    shell = shell or get_ipython()  # type: ignore[no-untyped-call]
+    shell = shell or get_ipython()
     # By name, since a report that shows no DataFrame is a second quicker without pandas.
     for module in ("pandas", "pandas.core.frame") if shell else ():
         shell.display_formatter.formatters["text/html"].for_type_by_name(module, "DataFrame", _html)

@@ -164,7 +164,7 @@ WIDGETS = {
         _traces, "select", lambda e: {"task": e.tasks.ids[7]}, steady=True
     ),
     "explore, open a decision": click(_traces, "step", _last_decision, steady=True),
-    "explore_diff": Operation(lambda ws: _sent(ws.explore_diff(*BOTH)), "smaller"),
+    "explore_diff": Operation(lambda ws: _sent(ws.explore_diff(*BOTH)), "smallest"),
     "explore_diff, open a group": click(_diffs, "group", lambda e: {"number": 1}, steady=True),
     "explore_diff, open a case": click(
         _diffs, "select", lambda e: {"case": e.diff.cases[9].case_id}, steady=True

@@ -22,6 +22,7 @@ from agentreach.analysis.cost.what_if import (
 from agentreach.analysis.result import Result
 from agentreach.analysis.wording import counted, dollars, percent
 from agentreach.pricing import PriceList
+from agentreach.process.progress import waiting
 from agentreach.protocol.documents import suggest
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.messages import Usage
@@ -120,7 +121,8 @@ class Cost(Result):
     @cached_property
     def fields(self) -> list[Field]:
         """Every field of each tool's results, heaviest first."""
-        return read_fields(self._sample, self.sources)
+        with waiting("Weighing the fields"):
+            return read_fields(self._sample, self.sources)
 
     @cached_property
     def advice(self) -> Advice:
