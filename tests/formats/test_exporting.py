@@ -221,7 +221,7 @@ def test_an_export_comes_back_from_a_store_that_parses_json_attributes(source, w
 )
 def test_an_altered_table_is_refused(source, ws, tmp_path, alter, sign):
     source.export("another", folder := tmp_path / "tables", format="csv")
-    with (folder / "steps.csv").open(encoding="utf-8", newline="") as file:
+    with (folder / "steps.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.reader(file))
     with (folder / "steps.csv").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows(alter(rows))
