@@ -24,10 +24,8 @@ spans: Any = importlib.import_module("spans")
 common, requests = spans.common, spans.requests
 
 STORED_SPANS = "SELECT coalesce(sum(1 + model_calls + tool_calls), 0) FROM tasks"
-# A span's name is not stored. In this workload it follows from the length of the history.
-TOKENS_BY_NAME = f"""
-    SELECT 'llm:' || {[*spans.TOOLS, "answer"]}[(context_messages + 1) // 2] AS name,
-        sum(input_tokens + output_tokens) AS tokens
+TOKENS_BY_NAME = """
+    SELECT span_name AS name, sum(input_tokens + output_tokens) AS tokens
     FROM decisions WHERE batch = 'otlp' GROUP BY name"""
 
 

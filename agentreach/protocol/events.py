@@ -162,6 +162,8 @@ class Decided(Work, total=False):
     """Dollars a million output tokens."""
     reused: bool
     """The answer was taken from an earlier task, so its cost is notional and was not spent."""
+    span_name: str
+    """The name of the span that the call was imported from."""
 
 
 class ToolCalled(Work, total=False):

@@ -48,6 +48,7 @@ class ModelCall:
     """False when the source kept no content, so that this context equals no other."""
     fields: dict[str, Any] | None = None
     """More of the step's fields, stored as they are: figures and names, never free text."""
+    span_name: str | None = None
 
 
 @dataclass(slots=True)
@@ -328,6 +329,8 @@ class ObservedTask:
             step["latency_ms"] = call.latency_ms
         if call.error:
             step["error"] = self._vault.text(call.error)
+        if call.span_name:
+            step["span_name"] = self._vault.text(call.span_name)
         if not call.recorded:
             unique = digest(f"{self.id}/{call.thread}/{step['position']}")
             step["history_hash"] = step["context_hash"] = unique

@@ -65,7 +65,7 @@ def facts(ws, batch):
     return (
         ws.summary(batch).to_json() | {"batch": None},
         rows("request, output, status, passed, error_code, latency_ms, source", "tasks"),
-        rows("context_hash, action_hash, input_tokens, cost_usd, time", "decisions"),
+        rows("context_hash, action_hash, input_tokens, cost_usd, time, span_name", "decisions"),
         rows("tool, args, result, status, error, attempts, effect", "tool_calls"),
     )
 

@@ -84,6 +84,12 @@ def test_cached_tokens_count_once_whether_or_not_the_input_includes_them(tmp_pat
     assert task.task["cost_usd"] == pytest.approx(0.04340025)
 
 
+def test_a_decision_keeps_the_name_of_its_span_without_personal_data(ws):
+    imported(ws, request(span(1, chat(HELLO), name="greet ann@example.com")))
+    (name,) = ws.sql("SELECT span_name FROM decisions").span_name
+    assert name.startswith("greet ") and "ann@example.com" not in name
+
+
 def test_an_operation_of_an_unknown_name_is_a_model_call_but_an_embedding_is_not(ws):
     names = ("responses", "embeddings")
     spans = [span(n, chat(HELLO) | {"gen_ai.operation.name": op}) for n, op in enumerate(names, 1)]

@@ -60,6 +60,7 @@ _EXACT_FIELDS = [
     "empty",
     "idempotency_key",
 ]
+_OTHER_FIELDS = ["thread", "purpose", "error", "provider_data", "span_name"]
 _MOVE_FIELDS = [
     "number",
     "time",
@@ -125,7 +126,7 @@ def write_spans(trace: TaskTrace) -> Iterator[Span]:
             name, fields = f"execute_tool {step.get('tool', '')}", _call_attributes(step)
         else:
             continue
-        own = _picked(step, [*_EXACT_FIELDS, "thread", "purpose", "error", "provider_data"])
+        own = _picked(step, [*_EXACT_FIELDS, *_OTHER_FIELDS])
         fields[_STEP] = dump_json({"number": number, **own})
         error = step.get("error") or (None if step.get("status", "ok") == "ok" else step["status"])
         yield span(_id(f"{trace.id}/{number}", 16), name, times, fields, error)
@@ -273,6 +274,7 @@ def _read_step(step: Row, attributes: Row, recorded: bool) -> Happening:
         time=step.get("time"),
         purpose=step["purpose"],
         recorded=recorded,
+        span_name=step.get("span_name"),
         **common,
     )
 

@@ -195,6 +195,7 @@ def _model_call(layers: list[Span], thread: _Conversation) -> ModelCall:
         error_of(span),
         thread=thread.name,
         recorded=bool(messages and said),
+        span_name=span.name,
     )
     if call.error and not said and not (call.reply and call.reply.usage.input_tokens):
         call.reply, call.recorded = None, True
