@@ -1,15 +1,12 @@
 """What every result can do: print itself, give JSON and a table, and draw itself."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentreach.process.progress import waiting
-from agentreach.protocol.shown import Shown
-
-if TYPE_CHECKING:
-    import pandas as pd
+from agentreach.protocol.shown import Tabular
 
 
-class Result(Shown):
+class Result(Tabular):
     """Subclass as `@dataclass(frozen=True, repr=False)`, and define `html_view` and `__str__`."""
 
     def _draw(self, view: str, **options: Any) -> Any:
@@ -18,18 +15,3 @@ class Result(Shown):
 
     def to_json(self) -> Any:
         raise NotImplementedError
-
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return pd.DataFrame(self._records())
-
-    def _records(self) -> list[dict[str, Any]]:
-        """The rows of `to_frame`."""
-        raise NotImplementedError
-
-    def __str__(self) -> str:
-        raise NotImplementedError
-
-    def __repr__(self) -> str:
-        return str(self)

@@ -6,7 +6,10 @@ shown, so an agent process never loads it.
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def find_view(name: str) -> Callable[..., Any]:
@@ -25,6 +28,27 @@ class Shown:
 
     def _draw(self, view: str, **options: Any) -> Any:
         return find_view(view)(self, **options)
+
+
+class Tabular(Shown):
+    """Text that is also a table. Unless it names another view, it shows its text."""
+
+    html_view = "pictures.text_html"
+
+    def to_frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self._records())
+
+    def _records(self) -> list[dict[str, Any]]:
+        """The rows of `to_frame`."""
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return str(self)
 
 
 class Outlined(Shown):

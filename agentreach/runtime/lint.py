@@ -7,10 +7,10 @@ from difflib import SequenceMatcher
 from itertools import combinations
 from typing import Any
 
+from agentreach.protocol.shown import Tabular
 from agentreach.protocol.tokens import estimate_tokens
 from agentreach.runtime.agent import Agent
 from agentreach.runtime.run import Runnable
-from agentreach.runtime.workflows.findings import Rows
 from agentreach.tools.declaration import Contract, Tool
 from agentreach.tools.policy import Policy
 from agentreach.tracing.store import TraceStore
@@ -32,17 +32,17 @@ class Finding:
 
 
 @dataclass(frozen=True, repr=False)
-class Findings(Rows):
+class Findings(Tabular):
     findings: list[Finding]
 
     @property
     def exit_code(self) -> int:
         return 1 if self.findings else 0
 
-    def rows(self) -> list[dict[str, str]]:
+    def _records(self) -> list[dict[str, str]]:
         return [asdict(finding) for finding in self.findings]
 
-    to_json = rows
+    to_json = _records
 
     def __str__(self) -> str:
         lines = (f"{found.subject}: {found.message} [{found.rule}]" for found in self.findings)

@@ -71,7 +71,7 @@ def write_picture(what: Any, file: str | os.PathLike[str] | None) -> str:
     return str(file)
 
 
-def rows_html(found: Any) -> Markup:
+def text_html(found: Any) -> Markup:
     return card(None, tag("pre", str(found)))
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from agentreach.process.files import write_text
 from agentreach.protocol.documents import Document, validate
 from agentreach.protocol.errors import BadInput
+from agentreach.protocol.shown import Tabular
 from agentreach.runtime.workflows.compatibility import misfits
 from agentreach.runtime.workflows.contracts import (
     Catalogue,
@@ -14,7 +15,6 @@ from agentreach.runtime.workflows.contracts import (
     catalogue_of,
     read_json_object,
 )
-from agentreach.runtime.workflows.findings import Rows
 from agentreach.runtime.workflows.schema_docs import markdown
 
 LOCK = "published.lock"
@@ -49,7 +49,7 @@ class SchemaFinding:
 
 
 @dataclass(frozen=True, repr=False)
-class SchemaCheck(Rows):
+class SchemaCheck(Tabular):
     findings: list[SchemaFinding]
 
     @property
@@ -60,11 +60,11 @@ class SchemaCheck(Rows):
     def exit_code(self) -> int:
         return 0 if self.ok else 1
 
-    def rows(self) -> list[dict[str, Any]]:
+    def _records(self) -> list[dict[str, Any]]:
         return [asdict(finding) for finding in self.findings]
 
     def to_json(self) -> dict[str, Any]:
-        return {"ok": self.ok, "schemas": self.rows()}
+        return {"ok": self.ok, "schemas": self._records()}
 
     def __str__(self) -> str:
         lines = list(map(str, self.findings)) or ["There are no schemas in schemas/."]

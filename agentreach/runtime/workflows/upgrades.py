@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
+from agentreach.protocol.shown import Tabular
 from agentreach.protocol.stops import Fenced
 from agentreach.protocol.users import User
 from agentreach.runtime.engine import Engine, outline_note
 from agentreach.runtime.options import require_user
 from agentreach.runtime.run import PLACE, Run
 from agentreach.runtime.workflows.contracts import catalogue_of
-from agentreach.runtime.workflows.findings import Rows
 from agentreach.runtime.workflows.handoffs import Terms
 from agentreach.runtime.workflows.place import REVIEW, SHAPE, Place, open_writes
 from agentreach.runtime.workflows.steering import save_move, shape_of
@@ -51,7 +51,7 @@ class Difference:
 
 
 @dataclass(frozen=True, repr=False)
-class WorkflowCheck(Rows):
+class WorkflowCheck(Tabular):
     workflow: str
     version: str
     differences: list[Difference]
@@ -60,7 +60,7 @@ class WorkflowCheck(Rows):
     def exit_code(self) -> int:
         return int(any(difference.tasks_in_removed_states for difference in self.differences))
 
-    def rows(self) -> list[dict[str, Any]]:
+    def _records(self) -> list[dict[str, Any]]:
         return [asdict(difference) for difference in self.differences]
 
     def to_json(self) -> dict[str, Any]:
@@ -146,13 +146,13 @@ class Migrated:
 
 
 @dataclass(frozen=True, repr=False)
-class Migration(Rows):
+class Migration(Tabular):
     workflow: str
     version: str
     dry_run: bool
     tasks: list[Migrated]
 
-    def rows(self) -> list[dict[str, Any]]:
+    def _records(self) -> list[dict[str, Any]]:
         return [asdict(task) for task in self.tasks]
 
     def to_json(self) -> dict[str, Any]:
