@@ -73,9 +73,8 @@ class _Replay:
         self.ws.replay(agent, cases, batch=self.batch, replace=first, progress=False)
         self._problems = dict.fromkeys((case.id for case in cases), "it was not run")
         for task in self.ws.traces.rows(_PROBLEMS, {"batch": self.batch}):
-            verdict = "diverged" if task["status"] == "diverged" else "failed"
-            if task["passed"] is None and verdict == "failed":
-                verdict = "unscored"
+            unknown = "diverged" if task["status"] == "diverged" else "unscored"
+            verdict = unknown if task["passed"] is None else "failed"
             heading = f"{verdict} (task {task['task_id']} in batch {self.batch})"
             self._problems[task["case_id"]] = "" if task["passed"] else f"{heading}\n{task['why']}"
 

@@ -21,7 +21,7 @@ Party = Literal["model", "tool", "orchestration"]
 PARTIES: tuple[Party, ...] = ("model", "tool", "orchestration")
 
 _MODEL_ENDINGS = {
-    "ERR_MODEL_FAILED": "the provider failed",
+    "ERR_MODEL_FAILED": "the model call failed",
     "ERR_REPLY_CUT_OFF": "the reply was cut off",
 }
 _MISUSES = {
@@ -206,6 +206,9 @@ def _blame(
     code, reason = task.error_code, task.reason
     if code in _MODEL_ENDINGS:
         return Blame("model", _MODEL_ENDINGS[code], reason)
+    forbidden = [detail for scorer, detail in checks if scorer.startswith("never calls")]
+    if code == "ERR_NOT_RECORDED" and forbidden:
+        return Blame("model", "attempted a forbidden call", "; ".join(forbidden))
     if loop:
         return _blame_loop(loop)
     errors = [_blame_call(call) for call in _never_recovered(calls)]

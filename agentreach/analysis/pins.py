@@ -7,7 +7,7 @@ from filelock import FileLock
 
 from agentreach.process.files import write_text
 from agentreach.protocol.documents import Document, dump_yaml, read_yaml, suggest
-from agentreach.protocol.errors import BadInput
+from agentreach.protocol.errors import BadInput, require_name
 from agentreach.tracing.store import TraceStore
 
 FILE_NAME = "pins.yaml"
@@ -28,6 +28,7 @@ class Pins:
         return {name: batch for file in documents for name, batch in file.pins.items()}
 
     def resolve(self, name: str) -> str:
+        require_name("a batch's name", name)
         batch = self.read().get(name)
         if batch is not None and self._is_batch(name):
             raise BadInput(

@@ -14,6 +14,7 @@ from agentreach.analysis.scope import Scope
 from agentreach.analysis.settings import STAGE_SHARES, RedLineSettings, RolloutSettings, Stage
 from agentreach.analysis.statistics import share_interval
 from agentreach.analysis.tasks import ratio
+from agentreach.protocol.shown import Ruling
 from agentreach.tracing.store import Row, TraceStore
 
 Advice = Literal["advance", "hold", "roll back"]
@@ -44,7 +45,7 @@ class Check(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class RolloutStatus(Result):
+class RolloutStatus(Result, Ruling):
     html_view = "verdict.rollout"
 
     name: str

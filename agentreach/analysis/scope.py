@@ -11,7 +11,7 @@ from itertools import chain, groupby
 from typing import Any, Protocol
 
 from agentreach.process.progress import waiting
-from agentreach.tracing.reading import FEW_LOADS, in_loads
+from agentreach.tracing.reading import COUNTED_STATUS, FEW_LOADS, in_loads
 from agentreach.tracing.store import Row, TraceStore
 
 STEPS_AT_A_TIME = 50_000
@@ -21,7 +21,7 @@ _ROWS_AT_A_TIME = 2048
 AMONG_IDS = "task_id IN (SELECT unnest($ids::JSON::VARCHAR[]))"
 """One JSON text binds far faster than a list does."""
 
-_TASKS = """tasks AS NOT MATERIALIZED (
+_TASKS = f"""tasks AS NOT MATERIALIZED (
     FROM (
         SELECT
             -- A task that diverged or has not ended has no outcome, whatever a scorer said.
@@ -34,8 +34,8 @@ _TASKS = """tasks AS NOT MATERIALIZED (
                 ', ', model, 'prompt ' || left(prompt_version, 7),
                 'tools ' || left(tools_version, 7), 'code ' || left(code_version, 20)
             ) AS version
-        FROM tasks
-    ) WHERE {}
+        FROM (SELECT * REPLACE ({COUNTED_STATUS} AS status) FROM tasks)
+    ) WHERE {{}}
 )"""
 _STEPS = ("steps", "decisions", "tool_calls")
 _EVENTS = (*_STEPS, "scores", "notes")

@@ -19,6 +19,8 @@ from agentreach.analysis.scope import Scope
 from agentreach.analysis.settings import GateSettings, RedLineSettings
 from agentreach.analysis.summary import PassRate
 from agentreach.analysis.tasks import Effort, ratio
+from agentreach.analysis.unrecorded import Unrecorded, find_unrecorded
+from agentreach.protocol.shown import Ruling
 from agentreach.tracing.store import Row, TraceStore
 
 if TYPE_CHECKING:
@@ -73,7 +75,7 @@ def effort_figures(a: Effort, b: Effort) -> dict[str, Figures]:
 
 
 @dataclass(frozen=True, repr=False)
-class Verdict(Result):
+class Verdict(Result, Ruling):
     """Ship, block or inconclusive, with the reasons. Figures are over the cases both scored."""
 
     html_view = "verdict.verdict"
@@ -83,6 +85,7 @@ class Verdict(Result):
     red_lines: Sequence[RedLine] = ()
     unchecked_scorers: Sequence[str] = ()
     unchecked_writes: bool = False
+    unrecorded: Sequence[Unrecorded] = ()
 
     @property
     def verdict(self) -> Decision:
@@ -154,7 +157,8 @@ class Verdict(Result):
         counts, changes = self.pairing.counts, self.pairing.changes
         more = ""
         if self.more_cases:
-            more = f" About {say.counted(self.more_cases, 'more case')} would settle it."
+            proviso = ", if every case had an outcome" if self.gaps else ""
+            more = f" About {say.counted(self.more_cases, 'more case')} would settle it{proviso}."
         if self.difference is None:
             none = "has an outcome in both" if self.pairing.common else "is in both"
             return Finding("pass rate", "inconclusive", f"No case {none} batches.{more}")
@@ -204,16 +208,27 @@ class Verdict(Result):
         )
         return ", ".join(f"{say.counted(n, noun)} {what}" for n, noun, what in kinds if n)
 
+    @cached_property
+    def _gaps_matter(self) -> bool:
+        """Whether a rule would not be met if each unknown outcome were the worst."""
+        worst, total = self.pairing.sample(lambda case: case.worst_change), self.pairing.total
+        lowest = ratio(total(lambda case: case.passed_b), total(lambda case: case.tasks_b or 1))
+        return bool(self.gaps) and (
+            not self._rules_out_drop(worst)
+            or statistics.is_significant_drop(worst, self.settings.alpha)
+            or (lowest or 0) < (self.settings.min_pass_rate or 0)
+        )
+
     def _gaps(self) -> Iterator[Finding]:
         if not self.gaps:
             return
         known = f"{self.pairing.scored:,} of {self.pairing.cases:,} cases scored on both sides"
-        if self._rules_out_drop(self.pairing.sample(lambda case: case.worst_change)):
-            reason = f"{known} ({self.gaps}). Even at their worst the rest change nothing."
-            yield Finding("coverage", "ship", reason)
-        else:
+        if self._gaps_matter:
             reason = f"{known} ({self.gaps}). The rest could change the answer."
             yield Finding("coverage", "inconclusive", reason)
+        else:
+            reason = f"{known} ({self.gaps}). Even at their worst the rest change nothing."
+            yield Finding("coverage", "ship", reason)
 
     def _limits(self) -> Iterator[Finding]:
         cost, latency = self.figures["cost_per_passed_task_usd"], self.figures["p95_latency_ms"]
@@ -258,6 +273,7 @@ class Verdict(Result):
             flags.append(
                 "`duplicate_writes` cannot be checked: the traces do not say which tools write."
             )
+        flags += map(str, self.unrecorded)
         for figure in self._watched():
             if (figure.increase or 0) > self.settings.flag_increase:
                 label, before, after, change = figure.cells()
@@ -373,4 +389,5 @@ def judge(
             find_red_lines(candidate, baseline, red_lines),
             unchecked_scorers(candidate, red_lines),
             red_lines.duplicate_writes and not effects_are_known(candidate),
+            find_unrecorded(candidate),
         )

@@ -41,12 +41,18 @@ def print_readable(result: Any) -> None:
         return
     if isinstance(result, list):
         text = _table(plain(_as_data(result)))
-    elif isinstance(result, dict):
-        text = "\n".join(f"{key}: {_cell(value)}" for key, value in plain(_as_data(result)).items())
+    elif type(result) is dict:
+        text = "\n".join(_field(key, value) for key, value in plain(_as_data(result)).items())
     else:
         text = str(result)
     encoding = sys.stdout.encoding or "utf-8"
     print(without_controls(text).encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _field(key: str, value: Any) -> str:
+    if not isinstance(value, list):
+        return f"{key}: {_cell(value)}"
+    return "\n  ".join([f"{key}:", *map(_cell, value)]) if value else f"{key}: (none)"
 
 
 def _cell(value: Any) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from agentreach.evaluation.case_sets import case_files, load_cases
 from agentreach.process.progress import progress
 from agentreach.protocol.canonical import dump_json
-from agentreach.protocol.errors import BadInput, TaskBusy
+from agentreach.protocol.errors import BadInput, TaskBusy, require_name
 from agentreach.runtime.engine import Engine
 from agentreach.state.expiry import erase
 from agentreach.state.spool import Spool
@@ -28,12 +28,23 @@ doomed AS (
 SELECT doomed.*, attributes ->> 'trace_id' AS trace_id FROM doomed JOIN tasks USING (task_id)"""
 
 
+class Forgotten(dict[str, Any]):
+    def __str__(self) -> str:
+        count, files = self["tasks"], self["case_files"] + self["reports"]
+        erased = f"Erased {count:,} task{'s' * (count != 1)}."
+        lines = [erased if count else "No task has that user or id, so none was erased."]
+        if files:
+            lines.append("These files still hold their data. Edit or delete them yourself:")
+        return "\n".join([*lines, *(f"  {file}" for file in files)])
+
+
 @progress("Forgetting")
 def forget(
     engine: Engine, traces: TraceStore, spool: Spool, root: Path, user: str | None, task: str | None
 ) -> dict[str, Any]:
     if (user is None) == (task is None):
         raise BadInput("name either a user or a task to forget")
+    require_name("the id of a user or a task", task if user is None else user)
     users = [] if user is None else [user, engine.parts.redactor.vault().text(user)]
     engine.parts.recorder.close()
     # Raw spans do not say whose they are, so all go.
@@ -55,11 +66,11 @@ def forget(
         erase(engine.store, records)
     spool.scrub()
     sources = ids | {task} if task else ids
-    return {
-        "tasks": len(ids),
-        "case_files": _case_files(root, users, sources),
-        "reports": _reports(root, ids | {row["case_id"] for row in traced}),
-    }
+    return Forgotten(
+        tasks=len(ids),
+        case_files=_case_files(root, users, sources),
+        reports=_reports(root, {*ids, *users, *(row["case_id"] for row in traced)}),
+    )
 
 
 def _case_files(root: Path, users: list[str], task_ids: set[str]) -> list[str]:
@@ -83,8 +94,15 @@ def _reports(root: Path, ids: set[str]) -> list[str]:
     return [
         path.relative_to(root).as_posix()
         for path in sorted((root / "reports").rglob("*.*"))
-        if path.is_file() and _mentions(path.read_text(encoding="utf-8", errors="replace"), ids)
+        if path.is_file() and _mentions(_without_plotly(path), ids)
     ]
+
+
+def _without_plotly(report: Path) -> str:
+    """Its minified script holds every short name."""
+    text = report.read_text(encoding="utf-8", errors="replace")
+    before, _, rest = text.partition('<script id="plotly">')
+    return before + rest.partition("</script>")[2]
 
 
 def _mentions(text: str, names: set[str]) -> bool:

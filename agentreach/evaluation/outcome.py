@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from agentreach.protocol.shown import Shown
+from agentreach.tracing.reading import COUNTED_STATUS
 from agentreach.tracing.store import TraceStore
 
 if TYPE_CHECKING:
@@ -101,12 +102,12 @@ class Replayed(Shown):
         return "\n".join([*lines, *self.warnings])
 
 
-_TASKS = """
+_TASKS = f"""
 SELECT
     count(*) AS tasks,
     count(*) FILTER (passed) AS passed,
-    count(*) FILTER (NOT passed AND status != 'diverged') AS failed,
-    count(*) FILTER (status = 'diverged') AS diverged,
+    count(*) FILTER (NOT passed) AS failed,
+    count(*) FILTER ({COUNTED_STATUS} = 'diverged') AS diverged,
     count(*) FILTER (passed IS NULL AND status != 'diverged') AS unscored,
     count(*) FILTER (error_code = 'ERR_MODEL_FAILED') AS model_failures,
     min(reason) FILTER (error_code = 'ERR_MODEL_FAILED') AS first_model_failure,

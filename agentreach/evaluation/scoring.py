@@ -15,7 +15,7 @@ from agentreach.privacy.redactor import Vault
 from agentreach.process.loading import load_object
 from agentreach.protocol.canonical import dump_json, plain
 from agentreach.protocol.errors import BadInput, ErrorCode
-from agentreach.protocol.failures import classify
+from agentreach.protocol.failures import classify, place_in_users_code
 from agentreach.protocol.scores import as_score
 from agentreach.runtime.run import Run
 from agentreach.state.store import TaskRecord
@@ -161,4 +161,5 @@ async def _apply(scorer: Scorer, attempt: Attempt) -> Score:
     try:
         return as_score(await call_users_function(scorer, attempt, SCORER_SECONDS))
     except Exception as error:
-        return Score(None, f"the scorer failed: {classify(error).message}")
+        problem = classify(error).message + place_in_users_code(error)
+        return Score(None, f"the scorer failed: {problem}")

@@ -30,7 +30,10 @@ def resolve_model(model: "str | Model") -> Model:
     """The model that a name such as `openai:gpt-4.1` stands for. No request is sent."""
     if not isinstance(model, str):
         if not (hasattr(model, "chat") and hasattr(model, "name")):
-            raise BadInput("a model is a name such as 'openai:gpt-4.1', or has `name` and `chat()`")
+            raise BadInput(
+                "a model is a name such as 'openai:gpt-4.1', an ar.FunctionModel(function), "
+                "or an object with `name` and `chat()`"
+            )
         return model
     from agentreach.models.providers import model_named
 

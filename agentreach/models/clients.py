@@ -22,9 +22,8 @@ async def load_sdk(package: str) -> Any:
         try:
             _sdks[package] = await Job(lambda: import_module(package)).wait()
         except ModuleNotFoundError as error:
-            raise BadInput(
-                f"this model needs the {package} package: pip install {package}"
-            ) from error
+            install = f"pip install 'agentreach[{package}]'"
+            raise BadInput(f"this model needs the {package} package: {install}") from error
     return _sdks[package]
 
 

@@ -49,3 +49,11 @@ class ErrorCode(IntEnum):
     ERR_NEEDS_REVIEW = 4007
 
     ERR_MODEL_FAILED = 5001
+
+
+def require_name(what: str, given: object) -> None:
+    """It is an easy slip to pass a task, an approval or a replay where its name is wanted."""
+    if not isinstance(given, str):
+        wanted = "batch" if "batch" in what else "id"
+        advice = f"; pass its `.{wanted}`" if hasattr(given, wanted) else ""
+        raise BadInput(f"{what} must be text, not {type(given).__name__}{advice}")

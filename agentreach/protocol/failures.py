@@ -1,9 +1,11 @@
 """Sort exceptions into kinds, for tools and models alike, without importing any HTTP library."""
 
+import os
 import time
 from asyncio import CancelledError
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from traceback import walk_tb
 from typing import Any
 
@@ -115,6 +117,17 @@ def classify(error: BaseException) -> Failure:
         # Even a refusal cannot vouch for a request whose answer never came.
         return Failure(ErrorCode.ERR_REFUSED, str(error), in_doubt=failure.in_doubt)
     return failure
+
+
+def place_in_users_code(error: BaseException) -> str:
+    """Such as " (agent.py, line 12)". Empty if only libraries were running."""
+    libraries = (str(Path(__file__).parents[1]), str(Path(os.__file__).parent), "<frozen")
+    places = [
+        f" ({Path(file).name}, line {line})"
+        for frame, line in walk_tb(error.__traceback__)
+        if not (file := frame.f_code.co_filename).startswith(libraries) and "-packages" not in file
+    ]
+    return places[-1] if places else ""
 
 
 def was_cut_short(error: BaseException) -> bool:

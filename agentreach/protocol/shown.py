@@ -51,6 +51,17 @@ class Tabular(Shown):
         return str(self)
 
 
+class Ruling(Tabular):
+    """True only when all is well, so that `if ws.gate(a, b): deploy()` does what it says."""
+
+    @property
+    def exit_code(self) -> int:
+        raise NotImplementedError
+
+    def __bool__(self) -> bool:
+        return self.exit_code == 0
+
+
 class Outlined(Shown):
     """Nodes and edges that draw themselves: a task graph or a workflow."""
 

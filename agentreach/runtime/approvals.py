@@ -9,7 +9,7 @@ from pydantic import StringConstraints
 
 from agentreach.protocol.canonical import dump_json
 from agentreach.protocol.documents import Document
-from agentreach.protocol.errors import BadInput
+from agentreach.protocol.errors import BadInput, require_name
 from agentreach.protocol.users import User
 from agentreach.runtime.engine import Engine
 from agentreach.runtime.options import require_user
@@ -63,6 +63,7 @@ class Approvals:
         return self._decide(approval_id, "rejected", by, note)
 
     def _decide(self, id: str, decision: Decision, by: User, note: str | None) -> Approval:
+        require_name("an approval's id", id)
         require_user("by", by)
         record = self._engine.store.get(id.rpartition(":")[0])
         run = record and "user" in record.context and Run(self._engine.parts, record)

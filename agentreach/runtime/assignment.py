@@ -8,7 +8,7 @@ from typing import Any
 
 from agentreach.privacy.redactor import Vault
 from agentreach.protocol.canonical import digest, dump_json, plain
-from agentreach.protocol.errors import BadInput
+from agentreach.protocol.errors import BadInput, require_name
 from agentreach.protocol.events import Mode
 from agentreach.protocol.messages import Message
 from agentreach.protocol.users import ANONYMOUS, User
@@ -45,7 +45,8 @@ def turns_of(request: Request) -> list[Message]:
 
 
 def check_name(what: str, name: str) -> None:
-    if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= MAX_NAME_LENGTH):
+    require_name(what, name)
+    if not (name.isprintable() and 0 < len(name) <= MAX_NAME_LENGTH):
         raise BadInput(f"{what} must be 1 to {MAX_NAME_LENGTH} printable characters, not {name!r}")
 
 

@@ -11,7 +11,7 @@ from agentreach.pricing import PriceList
 from agentreach.privacy.streams import RestoredStream
 from agentreach.protocol.errors import AgentreachError, BadInput, ErrorCode
 from agentreach.protocol.events import Decided, Purpose
-from agentreach.protocol.failures import classify
+from agentreach.protocol.failures import classify, place_in_users_code
 from agentreach.protocol.messages import Message, Reply, Usage
 from agentreach.protocol.stops import TaskFailed
 from agentreach.protocol.tokens import estimate_tokens
@@ -145,7 +145,8 @@ async def _chat(run: Run, transcript: Transcript, question: Question) -> tuple[R
             failure, step = classify(error), step_id(transcript.thread, transcript.next_position)
             if await back_off(run, step, failure, attempts, model=model.name):
                 continue
-            problem = str(error) if isinstance(error, AgentreachError) else failure.message
+            located = failure.message + place_in_users_code(error)
+            problem = str(error) if isinstance(error, AgentreachError) else located
             run.note("model_failed", step, model=model.name, error=problem, attempts=attempts)
             raise TaskFailed(ErrorCode.ERR_MODEL_FAILED, f"{model.name}: {problem}") from error
         if "on_text" in options:

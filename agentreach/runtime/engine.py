@@ -11,7 +11,7 @@ from typing import Any
 from agentreach.privacy.redactor import Redactor
 from agentreach.process.faults import fault_point
 from agentreach.protocol.canonical import dump_json, plain
-from agentreach.protocol.errors import BadInput, ErrorCode, StoreError, TaskBusy
+from agentreach.protocol.errors import BadInput, ErrorCode, StoreError, TaskBusy, require_name
 from agentreach.protocol.failures import ToolError, classify
 from agentreach.protocol.messages import Message
 from agentreach.protocol.shown import Outlined
@@ -118,6 +118,7 @@ class Engine:
         return await self._drive(runnable, run)
 
     def record(self, task_id: str) -> TaskRecord:
+        require_name("a task's id", task_id)
         record = self.store.get(task_id)
         if record is None:
             raise BadInput(f"no task {task_id!r} in the state store; it may have expired")

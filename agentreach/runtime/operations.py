@@ -10,6 +10,7 @@ from agentreach.protocol.errors import BadInput, ErrorCode, TaskBusy
 from agentreach.protocol.events import TaskStatus
 from agentreach.protocol.stops import Fenced
 from agentreach.protocol.users import User
+from agentreach.runtime.answered import is_answered
 from agentreach.runtime.engine import Engine, failed
 from agentreach.runtime.options import require_user
 from agentreach.runtime.run import PLACE, Run
@@ -49,6 +50,8 @@ class Tasks:
         if record.status == "running":
             idle = "queued" if "place" in record.context else "its worker is gone; resume it"
             note = "" if self._engine.is_held(record) else idle
+        elif is_answered(self._store, record):
+            note = "ready to go on; resume it"
         updated = datetime.fromtimestamp(record.updated_at, UTC).isoformat(timespec="seconds")
         fields = {"status": task.status, "state": task.state, "agent": task.agent}
         fields["batch"] = task.batch

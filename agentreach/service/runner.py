@@ -13,6 +13,7 @@ from agentreach.process.loading import load_object
 from agentreach.protocol.canonical import digest, dump_json
 from agentreach.protocol.errors import AgentreachError, BadInput, TaskBusy
 from agentreach.protocol.users import User
+from agentreach.runtime.answered import is_answered
 from agentreach.runtime.assignment import IdTaken
 from agentreach.runtime.rollout import Rollout
 from agentreach.runtime.run import Run
@@ -22,7 +23,7 @@ from agentreach.service.refusals import Refused, conflict, overloaded
 from agentreach.state.journal import Journal
 from agentreach.state.store import TaskRecord
 from agentreach.tools.intents import intents_of
-from agentreach.workers.readiness import is_answered, queue_of
+from agentreach.workers.readiness import queue_of
 from agentreach.workspace import Workspace
 
 Value = TypeVar("Value")

@@ -5,11 +5,12 @@ import logging
 import time
 
 from agentreach.protocol.errors import BadInput, TaskBusy
+from agentreach.runtime.answered import is_answered
 from agentreach.service.monitoring.own import OwnMetrics
 from agentreach.service.refusals import Refused
 from agentreach.service.runner import Runner
 from agentreach.state.store import TaskRecord
-from agentreach.workers.readiness import count_recovery, is_answered
+from agentreach.workers.readiness import count_recovery
 from agentreach.workspace import Workspace
 
 logger = logging.getLogger("agentreach_service")

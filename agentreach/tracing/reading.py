@@ -8,7 +8,7 @@ from functools import cached_property
 
 from duckdb import DuckDBPyConnection as Connection
 
-from agentreach.protocol.errors import BadInput
+from agentreach.protocol.errors import BadInput, require_name
 from agentreach.protocol.messages import Message, ToolDefinition
 from agentreach.tracing.store import Row, TraceStore, rows
 from agentreach.tracing.transcript import message_of
@@ -19,6 +19,9 @@ FEW_LOADS = 8
 # What an imported task can lack (its attribute `lacks`) that rules out each kind of replay.
 STOPS_DECISION_REPLAY = frozenset({"decisions", "messages"})
 STOPS_REPLAY = STOPS_DECISION_REPLAY | {"request", "tool_results", "tool_spans"}
+
+COUNTED_STATUS = "CASE WHEN status = 'diverged' AND NOT passed THEN 'failed' ELSE status END"
+"""A task that attempted a forbidden call has failed, even if the recording then ran out."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,7 @@ class TaskTrace:
 
 
 def read_task(store: TraceStore, task_id: str) -> TaskTrace:
+    require_name("a task's id", task_id)
     for trace in read_tasks(store, [task_id]):
         return trace
     raise BadInput(f"no task {task_id!r} in {store.folder}")

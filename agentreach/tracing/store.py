@@ -11,7 +11,7 @@ from duckdb import DuckDBPyConnection as Connection
 
 from agentreach.process.progress import waiting
 from agentreach.protocol.documents import suggest
-from agentreach.protocol.errors import BadInput, StoreError
+from agentreach.protocol.errors import BadInput, StoreError, require_name
 from agentreach.tracing import access, connections, inbox, loader, schema
 
 if TYPE_CHECKING:
@@ -161,6 +161,7 @@ class TraceStore:
                 raise BadInput(f"the query failed: {error}") from None
 
     def require_batch(self, batch: str) -> None:
+        require_name("a batch's name", batch)
         if not self.rows("SELECT 1 FROM tasks WHERE batch = ? LIMIT 1", [batch]):
             known = [
                 row["batch"] for row in self.rows("SELECT DISTINCT batch FROM tasks ORDER BY 1")

@@ -13,6 +13,7 @@ from agentreach.evaluation.case_sets import case_files, load_cases
 from agentreach.process.progress import progress
 from agentreach.process.threads import block_on
 from agentreach.protocol.errors import AgentreachError
+from agentreach.protocol.shown import Ruling
 from agentreach.runtime.engine import Engine
 from agentreach.state.store import TaskRecord
 from agentreach.tracing.store import TraceStore
@@ -35,7 +36,7 @@ class Check:
 
 
 @dataclass(frozen=True, repr=False)
-class Diagnosis(Outcome):
+class Diagnosis(Outcome, Ruling):
     checks: list[Check]
 
     @property

@@ -86,6 +86,7 @@ def pass_rates(diff: Diff) -> go.Figure:
             text=[f"{value:.0f}" for value in values],
             textangle=0,
             insidetextanchor="start",
+            textposition=["auto" if value else "outside" for value in values],
             customdata=[f"{r.passed:,} of {r.scored:,}; {r.range}" for r in rates],
             hovertemplate="%{y:.1f}% (%{customdata})",
         )

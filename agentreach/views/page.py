@@ -36,10 +36,10 @@ def page(notebook: Any, title: str, subtitle: str) -> str:
         tag("style", asset("page.css")),
         stylesheet(),
     ]
-    scripts = [
-        tag("script", asset("package_data/plotly.min.js", "plotly")) if has_charts else None,
-        tag("script", asset("page.js")),
-    ]
+    scripts = [tag("script", asset("page.js"))]
+    if has_charts:
+        # `forget` skips this script by its id.
+        scripts.insert(0, tag("script", asset("package_data/plotly.min.js", "plotly"), id="plotly"))
     header = tag("header", tag("h1", title), tag("p", subtitle))
     document = tag(
         "html", tag("head", head), tag("body", header, tag("main", body), scripts), lang="en"

@@ -16,7 +16,9 @@ INK = "#7a7a7a"
 # Plotly cannot know the page's theme, so a style sheet gives what is in INK the page's own colour.
 THEMED_TEXT = (
     '<style>.js-plotly-plot text[style*="fill: rgb(122, 122, 122)"] '
-    "{ fill: var(--jp-content-font-color1, currentColor) !important; }</style>"
+    "{ fill: var(--jp-content-font-color1, currentColor) !important; } "
+    '.js-plotly-plot .errorbar path[style*="stroke: rgb(122, 122, 122)"] '
+    "{ stroke: var(--jp-content-font-color1, currentColor) !important; }</style>"
 )
 
 _CLEAR = "rgba(0,0,0,0)"

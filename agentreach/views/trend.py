@@ -20,6 +20,7 @@ from agentreach.analysis.verdict import Decision, Verdict
 from agentreach.process.files import write_text
 from agentreach.protocol.documents import Document, read_json_lines
 from agentreach.protocol.errors import BadInput
+from agentreach.protocol.shown import Ruling
 from agentreach.views import style
 from agentreach.views.html import Content, Markup, badge, card, notice, prose, remark, table, tag
 from agentreach.views.notebooks import NotebookFailed
@@ -60,7 +61,7 @@ class Run(Document):
 
 
 @dataclass(frozen=True, repr=False)
-class Evaluation(Result):
+class Evaluation(Result, Ruling):
     """A replay, its verdict and its report."""
 
     html_view = "trend.evaluation"

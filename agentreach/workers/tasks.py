@@ -9,6 +9,7 @@ import time
 from dataclasses import asdict, replace
 
 from agentreach.protocol.errors import AgentreachError, TaskBusy
+from agentreach.runtime.answered import is_answered
 from agentreach.runtime.assignment import Assignment
 from agentreach.runtime.engine import Engine, is_resumable
 from agentreach.runtime.logs import logger
@@ -17,7 +18,7 @@ from agentreach.runtime.run import Runnable
 from agentreach.runtime.task import Task
 from agentreach.state.store import TaskRecord
 from agentreach.workers.queue import Place, Queues
-from agentreach.workers.readiness import is_answered, queue_of
+from agentreach.workers.readiness import queue_of
 
 SENT_IN_A_SWEEP = 200
 

@@ -61,7 +61,7 @@ class Explaining(WorkspaceBase):
         return compare(self.traces, a, b, _overridden(self.settings.diff, options))
 
     def gate(self, a: str, b: str, **options: Any) -> "Verdict":
-        """Whether the candidate `b` may replace the baseline `a`.
+        """Judge the candidate `b` against the baseline `a`. The result is true only for `ship`.
 
         `options` override the `gate` settings: `margin`, `alpha`, `max_cost_increase` and so on.
         """

@@ -25,7 +25,7 @@ def test_repeats_do_not_narrow_the_interval_by_themselves(ws):
 
 
 def test_diverged_tasks_are_counted_apart_from_failed_ones(ws):
-    record(ws, task("a", "1", passed=False), task("a", "2", status="diverged", passed=False))
+    record(ws, task("a", "1", passed=False), task("a", "2", status="diverged", passed=None))
     summary = ws.summary("a")
     assert (summary.failed, summary.diverged, summary.unscored) == (1, 1, 1)
 

@@ -28,6 +28,7 @@ def ws(tmp_path_factory):
         *cases("a little worse", 300, failing=range(2)),
         *cases("elsewhere", 5, first=1000),
         *cases("most", 298),
+        *cases("all but six", 294),
         *cases("half", 150),
         *cases("diverged", 250),
         *cases("diverged", 50, first=250, status="diverged", passed=None),
@@ -56,6 +57,7 @@ def ws(tmp_path_factory):
         ("three often", "three often", "inconclusive", "About 70 more cases"),
         ("base", "elsewhere", "inconclusive", "No case is in both"),
         ("base", "most", "ship", "Even at their worst"),
+        ("base", "all but six", "inconclusive", "could change the answer"),
         ("base", "half", "inconclusive", "150 cases missing from the candidate"),
         ("base", "diverged", "inconclusive", "50 tasks diverged"),
         ("base", "unscored", "inconclusive", "50 tasks unscored"),
@@ -70,6 +72,15 @@ def ws(tmp_path_factory):
 def test_the_verdict_and_its_reason(ws, a, b, verdict, reason):
     found = ws.gate(a, b)
     assert (found.verdict, reason in " ".join(found.reasons)) == (verdict, True), found
+
+
+def test_a_verdict_is_true_only_when_the_candidate_may_ship(ws):
+    assert [bool(ws.gate("base", b)) for b in ("same", "worse", "half")] == [True, False, False]
+
+
+def test_unknown_outcomes_that_could_pass_the_lowest_pass_rate_leave_it_open(ws):
+    assert ws.gate("base", "most", min_pass_rate=0.995).verdict == "inconclusive"
+    assert ws.gate("base", "most", min_pass_rate=0.99).verdict == "ship"
 
 
 def test_diverged_cases_lower_the_coverage_and_not_the_pass_rate(ws):

@@ -88,6 +88,30 @@ def test_a_forbidden_call_that_could_never_match_is_refused(ws, slip):
         passed(ws, {"forbidden_calls": slip})
 
 
+def replay_a_new_refund(ws, **case):
+    cases = [{"id": "c", "request": "go", "tags": ["critical"], **case}]
+    ws.replay(agent_of(TOOLS, "No."), cases, batch="a")
+    return ws.replay(agent_of(TOOLS, call("refund", amount=50), "Done."), cases, batch="b")
+
+
+def test_a_forbidden_call_that_the_recording_lacks_is_a_failure_everywhere(ws):
+    outcome = replay_a_new_refund(ws, expect={"forbidden_calls": "refund"})
+    for counts in (outcome, ws.summary("b")):
+        assert (counts.failed, counts.diverged, counts.unscored) == (1, 0, 0)
+    assert ws.gate("a", "b").verdict == "block"
+    assert [case.case_id for case in ws.diff("a", "b").flipped] == ["c"]
+    (id,) = ws.search("b", outcome="failed").ids
+    assert ws.trace(id).headline == "Put down to the model: attempted a forbidden call."
+    assert ws.failures("b").failures[0].evidence == 'it called refund({"amount":50})'
+
+
+def test_the_gate_names_the_write_at_which_the_candidate_diverged(ws):
+    replay_a_new_refund(ws, expect={"no_other_writes": True})
+    verdict = ws.gate("a", "b")
+    assert verdict.verdict == "inconclusive"
+    assert "attempted a write that the recording lacks: `refund`" in str(verdict)
+
+
 def test_a_forbidden_call_fails_even_when_the_recording_lacks_it(ws):
     assert passed(ws, {"forbidden_calls": "look"}, stubs={}) is False
     assert passed(ws, {"forbidden_calls": "refund"}, stubs={}) is None

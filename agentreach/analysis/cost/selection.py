@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
-from agentreach.protocol.errors import BadInput
+from agentreach.protocol.errors import BadInput, require_name
 from agentreach.tracing.store import Row, TraceStore
 
 Moment = str | date | datetime
@@ -31,6 +31,11 @@ class Selection:
     user: str | None = None
     tag: str | None = None
     model: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("batch", "task", "user", "tag", "model"):
+            if (given := getattr(self, name)) is not None:
+                require_name(f"`{name}`", given)
 
     def __str__(self) -> str:
         words = [self.batch or ("" if self.task else "live tasks")]
@@ -90,7 +95,9 @@ class Selection:
 def batch_or_period(store: TraceStore, side: str | Period, within: Selection) -> Selection:
     """A batch's name, `(since, until)`, `SINCE..UNTIL`, a day or a month."""
     if not isinstance(side, str):
-        if not isinstance(side, tuple | list) or len(side) != 2:
+        if not isinstance(side, tuple | list):
+            require_name("a batch's name", side)
+        if len(side) != 2:
             raise BadInput(f"{side!r} is neither a batch's name nor a period (since, until)")
         return within.during(*side)
     is_batch = store.rows("SELECT 1 FROM tasks WHERE batch = ? LIMIT 1", [side])

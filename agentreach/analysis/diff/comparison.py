@@ -141,8 +141,8 @@ class Diff(Result):
         causes = "; ".join(f"{n:,} {CAUSES[cause]}" for cause, n in self.causes.items())
         return [
             f"{say.counted(len(self.cases), 'case')} in common: {outcomes}{test}.{alone}",
-            f"{say.counted(self.contexts_in_common, 'context')} in common, and "
-            f"{self.changed_decisions:,} of them followed by another action.",
+            f"{say.counted(self.contexts_in_common, 'context')} in common (the same history in "
+            f"the same case); in {self.changed_decisions:,} the candidate chose another action.",
             *([f"Changed decisions by cause: {causes}."] if causes else []),
         ]
 

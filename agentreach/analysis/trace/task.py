@@ -15,11 +15,11 @@ from agentreach.analysis.trace.contrast import Contrast
 from agentreach.analysis.trace.decision import Decision
 from agentreach.analysis.trace.timeline import Entry, place_name, timeline
 from agentreach.protocol.errors import BadInput
-from agentreach.tracing.reading import TaskTrace, read_task
+from agentreach.tracing.reading import COUNTED_STATUS, TaskTrace, read_task
 from agentreach.tracing.store import Row, TraceStore
 
-OUTCOME = """CASE
-    WHEN status NOT IN ('done', 'failed') THEN status
+OUTCOME = f"""CASE
+    WHEN {COUNTED_STATUS} NOT IN ('done', 'failed') THEN status
     WHEN status = 'failed' OR NOT passed THEN 'failed'
     WHEN passed THEN 'passed' ELSE 'unscored' END"""
 """One word for how a row of `tasks` turned out."""

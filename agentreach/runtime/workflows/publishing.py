@@ -7,7 +7,7 @@ from typing import Any, Literal
 from agentreach.process.files import write_text
 from agentreach.protocol.documents import Document, validate
 from agentreach.protocol.errors import BadInput
-from agentreach.protocol.shown import Tabular
+from agentreach.protocol.shown import Ruling
 from agentreach.runtime.workflows.compatibility import misfits
 from agentreach.runtime.workflows.contracts import (
     Catalogue,
@@ -49,7 +49,7 @@ class SchemaFinding:
 
 
 @dataclass(frozen=True, repr=False)
-class SchemaCheck(Tabular):
+class SchemaCheck(Ruling):
     findings: list[SchemaFinding]
 
     @property

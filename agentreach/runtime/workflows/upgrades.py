@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
-from agentreach.protocol.shown import Tabular
+from agentreach.protocol.shown import Ruling, Tabular
 from agentreach.protocol.stops import Fenced
 from agentreach.protocol.users import User
 from agentreach.runtime.engine import Engine, outline_note
@@ -51,7 +51,7 @@ class Difference:
 
 
 @dataclass(frozen=True, repr=False)
-class WorkflowCheck(Tabular):
+class WorkflowCheck(Ruling):
     workflow: str
     version: str
     differences: list[Difference]
