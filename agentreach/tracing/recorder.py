@@ -10,6 +10,7 @@ from agentreach.process.threads import Job, after_fork
 from agentreach.tracing.inbox import InboxWriter
 
 MOST_OPEN_WORKSPACES = 64
+_LOAD = f"import sys, {__name__} as recorder; recorder._load(recorder.Path(sys.argv[1]))"
 
 _recorders: dict[Path, InboxWriter] = {}
 _loads: dict[Path, Job[None]] = {}
@@ -39,9 +40,25 @@ def _load(folder: Path) -> None:
             warnings.warn(f"the traces were not loaded: {error}", stacklevel=1)
 
 
+def _load_in_another_process(folder: Path) -> None:
+    """A load takes hundreds of megabytes, and the allocator would keep many of them."""
+    import subprocess
+
+    # -P: a file in the current folder must not stand in for a library.
+    command = [sys.executable, "-P", "-c", _LOAD, folder]
+    # In a session of its own, so that a Ctrl-C which is meant for the program leaves it alone.
+    loader = subprocess.run(
+        command, input=b"", capture_output=True, check=False, start_new_session=True
+    )
+    if loader.stderr:
+        warnings.warn(loader.stderr.decode(errors="replace").strip(), stacklevel=1)
+
+
 def _load_in_background(folder: Path) -> None:
+    # In a frozen program, `sys.executable` would start that program again.
+    load = _load if getattr(sys, "frozen", False) else _load_in_another_process
     if folder not in _loads or _loads[folder].done:
-        _loads[folder] = Job(lambda: _load(folder))
+        _loads[folder] = Job(lambda: load(folder))
 
 
 @atexit.register

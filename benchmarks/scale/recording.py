@@ -17,7 +17,7 @@ STRETCHES = 10
 
 
 def measure(tasks: int) -> dict[str, Any]:
-    """Loading in the background comes and goes, so each stretch has its least and its most."""
+    """The least and the most memory in each stretch of the tasks."""
     process, stretches = psutil.Process(), []
     with tempfile.TemporaryDirectory() as folder:
         ws = ar.Workspace(folder)
