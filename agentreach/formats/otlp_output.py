@@ -3,12 +3,14 @@
 import gzip
 import os
 import urllib.request
-from base64 import b64encode
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
+
+from pydantic.alias_generators import to_snake
 
 from agentreach.formats.spans.otel import protobuf_request
 from agentreach.formats.spans.span import Span
@@ -22,6 +24,11 @@ TIMEOUT_SECONDS = 30
 PROTOBUF_SUFFIXES = (".pb", ".binpb", ".protobuf")
 
 _INTERNAL, _CLIENT = 1, 3
+_FROM_TEXT: dict[str, Callable[[str], Any]] = {
+    **dict.fromkeys(("traceId", "spanId", "parentSpanId"), bytes.fromhex),
+    **dict.fromkeys(("startTimeUnixNano", "endTimeUnixNano", "intValue"), int),
+}
+_field = cache(to_snake)
 
 Request = dict[str, Any]
 
@@ -81,14 +88,14 @@ def _typed(value: Any) -> Request:
 
 
 def _as_protobuf(spans: list[Span]) -> bytes:
-    message, request = protobuf_request(), _as_json(spans)
-    from google.protobuf.json_format import ParseDict
+    return bytes(type(protobuf_request())(**_as_fields(_as_json(spans))).SerializeToString())
 
-    # OTLP's JSON has ids in hex, where protobuf's own JSON has base64.
-    for span in (s for group in request["resourceSpans"] for s in group["scopeSpans"][0]["spans"]):
-        for name in ("traceId", "spanId", "parentSpanId"):
-            span[name] = b64encode(bytes.fromhex(span[name])).decode()
-    return bytes(ParseDict(request, message).SerializeToString())
+
+def _as_fields(value: Any) -> Any:
+    """OTLP's JSON for a message's constructor. `ParseDict` is slow, and takes no ids in hex."""
+    if type(value) is dict:
+        return {_field(name): _FROM_TEXT.get(name, _as_fields)(v) for name, v in value.items()}
+    return list(map(_as_fields, value)) if type(value) is list else value
 
 
 def write_file(spans: Iterable[Span], path: Path) -> None:
