@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 
 import agentreach as ar
+lazy from agentreach.evaluation.case_sets import SUFFIXES
 
 _REPLAY = pytest.StashKey["_Replay"]()
 
@@ -32,8 +33,6 @@ def _option(config: pytest.Config, name: str) -> Any:
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     if not _option(parent.config, "agent"):
         return None
-    from agentreach.evaluation.case_sets import SUFFIXES
-
     replay = parent.config.stash.setdefault(_REPLAY, _Replay(parent.config))
     is_in_cases = file_path.is_relative_to(replay.ws.path / "cases")
     is_data = file_path.suffix.lower() in SUFFIXES and not file_path.name.startswith((".", "~$"))
@@ -50,7 +49,7 @@ class _Replay:
         self._problems: dict[str, str] = {}
 
     @cached_property
-    def ws(self) -> "ar.Workspace":
+    def ws(self) -> ar.Workspace:
         return ar.Workspace(_option(self._config, "workspace") or self._config.rootpath)
 
     @cached_property
@@ -61,14 +60,14 @@ class _Replay:
         worker = getattr(self._config, "workerinput", {}).get("workerid")
         return f"{name}-{worker}" if worker else str(name)
 
-    def problem(self, item: "CaseItem") -> str:
+    def problem(self, item: CaseItem) -> str:
         if item.case.id not in self._problems:
             alone = hasattr(self._config, "workerinput")
             items = [item] if alone else item.session.items
             self._run([each.case for each in items if isinstance(each, CaseItem)])
         return self._problems[item.case.id]
 
-    def _run(self, cases: list["ar.Case"]) -> None:
+    def _run(self, cases: list[ar.Case]) -> None:
         agent, first = _option(self._config, "agent"), not self._problems
         self.ws.replay(agent, cases, batch=self.batch, replace=first, progress=False)
         self._problems = dict.fromkeys((case.id for case in cases), "it was not run")
@@ -87,7 +86,7 @@ FROM tasks LEFT JOIN scores USING (task_id) WHERE tasks.batch = $batch GROUP BY 
 
 
 class CaseFile(pytest.File):
-    def collect(self) -> Iterator["CaseItem"]:
+    def collect(self) -> Iterator[CaseItem]:
         try:
             cases = self.config.stash[_REPLAY].ws.cases(self.path)
         except ar.BadInput as error:
@@ -97,7 +96,7 @@ class CaseFile(pytest.File):
 
 
 class CaseItem(pytest.Item):
-    def __init__(self, *, case: "ar.Case", **options: Any) -> None:
+    def __init__(self, *, case: ar.Case, **options: Any) -> None:
         super().__init__(**options)
         self.case = case
         self.extra_keyword_matches.update(case.tags)

@@ -1,11 +1,11 @@
 # Build from the repository's root: docker build -f deploy/Dockerfile .
-FROM python:3.12-slim AS wheel
+FROM python:3.15-slim AS wheel
 COPY pyproject.toml README.md /source/
 COPY agentreach /source/agentreach
 COPY notebooks /source/notebooks
 RUN pip wheel --no-deps --wheel-dir /wheel /source
 
-FROM python:3.12-slim
+FROM python:3.15-slim
 COPY --from=wheel /wheel /wheel
 RUN pip install --no-cache-dir "$(echo /wheel/*.whl)[all]" \
     && useradd --create-home --uid 10001 agentreach \

@@ -24,7 +24,7 @@ jobs:
 
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.12"
+          python-version: "3.15"
 
       # It must list agentreach, and whatever your agent imports.
       - run: pip install --requirement requirements.txt

@@ -5,11 +5,10 @@ import inspect
 import re
 import textwrap
 from collections.abc import Iterable
-from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Unpack, get_args, get_origin
 
 import typer.main
 
@@ -155,17 +154,10 @@ def _default(value: Any) -> str:
     return repr(value).replace("'", '"') if plain and len(repr(value)) < 30 else "..."
 
 
-def _unpacked(function: Any) -> list[str]:
-    """The keys of the `TypedDict` that a function's `**keywords` unpack, if there is one."""
-    named = re.search(r'\*\*\w+: "?Unpack\["?(\w+)', inspect.getsource(function))
-    if not named:
-        return []
-    module = inspect.getmodule(function)
-    # It may be imported for the type checker alone.
-    for node in ast.walk(ast.parse(inspect.getsource(module))):
-        if isinstance(node, ast.ImportFrom) and named[1] in [alias.name for alias in node.names]:
-            module = import_module(node.module)
-    return list(getattr(module, named[1]).__annotations__)
+def _unpacked(keywords: inspect.Parameter) -> list[str]:
+    """The keys of the `TypedDict` that `**keywords` unpack, if there is one."""
+    hint = keywords.annotation
+    return list(get_args(hint)[0].__annotations__) if get_origin(hint) is Unpack else []
 
 
 def _parameters(thing: Any) -> str:
@@ -175,7 +167,7 @@ def _parameters(thing: Any) -> str:
         return "*, " + ", ".join(k if field.is_required() else f"{k}=..." for k, field in fields)
     words: list[str] = []
     for name, p in inspect.signature(thing).parameters.items():
-        keys = _unpacked(thing) if p.kind is p.VAR_KEYWORD else []
+        keys = _unpacked(p) if p.kind is p.VAR_KEYWORD else []
         if (keys or p.kind is p.KEYWORD_ONLY) and not any(word[0] == "*" for word in words):
             words.append("*")
         if p.kind is p.VAR_KEYWORD:

@@ -5,7 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+lazy from plotly.graph_objects import Figure
 
 from agentreach.analysis import wording as say
 from agentreach.analysis.loops import LOOP_CAUSES, Call, Loop, find_loops, read_calls
@@ -13,9 +15,6 @@ from agentreach.analysis.result import Result
 from agentreach.analysis.scope import Scope
 from agentreach.analysis.tasks import LABEL, failed_checks
 from agentreach.tracing.store import Row, TraceStore
-
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
 
 Party = Literal["model", "tool", "orchestration"]
 PARTIES: tuple[Party, ...] = ("model", "tool", "orchestration")
@@ -165,7 +164,7 @@ class Failures(Result):
     def _records(self) -> list[Row]:
         return [failure._asdict() for failure in self.failures]
 
-    def chart(self) -> "Figure":
+    def chart(self) -> Figure:
         """The commonest causes, coloured by party."""
         return self._draw("charts.failure_causes")
 

@@ -8,6 +8,9 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
+lazy from deepdiff import DeepDiff
+lazy from deepdiff.helper import notpresent
+
 from agentreach.analysis import wording as say
 from agentreach.analysis.settings import DiffSettings
 from agentreach.protocol.canonical import canonical_json, dump_json, plain
@@ -23,7 +26,7 @@ def parsed(text: str) -> Any:
             value = json.loads(text, parse_constant=str)
             # Only a text with many brackets can be nested too deeply to walk.
             return plain(value) if text.count("[") + text.count("{") > 100 else value
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             pass
     return text
 
@@ -136,9 +139,6 @@ def _changes(a: Any, b: Any, keys: list[str | int]) -> Iterator[FieldChange]:
     elif a is not ABSENT is not b and canonical_json(a) == canonical_json(b):
         return
     elif isinstance(a, list) and isinstance(b, list):
-        from deepdiff import DeepDiff
-        from deepdiff.helper import notpresent
-
         options: Any = {"threshold_to_diff_deeper": 0, "ignore_private_variables": False}
         for level in chain.from_iterable(DeepDiff(a, b, view="tree", **options).values()):
             sides = (ABSENT if side is notpresent else side for side in (level.t1, level.t2))

@@ -4,7 +4,9 @@ import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Any, Literal, get_args
+
+lazy from plotly.graph_objects import Figure
 
 from agentreach.analysis import wording as say
 from agentreach.analysis.failures import LIMITS
@@ -15,9 +17,6 @@ from agentreach.analysis.tasks import Effort, ratio
 from agentreach.protocol.documents import suggest
 from agentreach.protocol.errors import BadInput
 from agentreach.tracing.store import Row, TraceStore
-
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
 
 Breakdown = Literal["tool", "tag", "version", "hour", "day", "time"]
 
@@ -176,19 +175,19 @@ class Health(Result):
     def _records(self) -> list[Row]:
         return [{self.by: name, **asdict(metrics)} for name, metrics in self.groups.items()]
 
-    def chart(self, metric: str = "completion_rate") -> "Figure":
+    def chart(self, metric: str = "completion_rate") -> Figure:
         """One metric, or the number of `tasks`, for each group."""
         if metric not in (known := [*METRICS, "tasks"]):
             raise BadInput(f"no metric {metric!r}; {suggest(metric, known)}")
         return self._draw("charts.health", metric=metric)
 
-    def trend_chart(self) -> "Figure":
+    def trend_chart(self) -> Figure:
         """All of the metrics over time."""
         if self.by not in ("time", "day"):
             raise BadInput('this chart needs the health by="time" or by="day"')
         return self._draw("health_charts.trend")
 
-    def tool_chart(self) -> "Figure":
+    def tool_chart(self) -> Figure:
         """How often each tool fails, and how long it takes."""
         if self.by != "tool":
             raise BadInput('this chart needs the health by="tool"')

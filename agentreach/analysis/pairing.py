@@ -146,7 +146,7 @@ class Pairing:
     """How many of each side's comparable tasks took each number of steps."""
 
     @classmethod
-    def read(cls, scope: Scope, a: str, b: str) -> "Pairing":
+    def read(cls, scope: Scope, a: str, b: str) -> Pairing:
         standings, synthetic = read_standings(scope, a, b)
         comparable = _SCORED if any(s.change is not None for s in standings) else _FINISHED
         found = {row["batch"]: row for row in scope.rows(_COMPARABLE.format(comparable), a=a, b=b)}

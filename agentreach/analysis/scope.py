@@ -77,7 +77,7 @@ class Scope:
     whole_batches: bool = False
 
     @classmethod
-    def of_batches(cls, store: TraceStore, *batches: str) -> "Scope":
+    def of_batches(cls, store: TraceStore, *batches: str) -> Scope:
         names = {f"batch{number}": batch for number, batch in enumerate(batches)}
         condition = f"batch IN ({', '.join(f'${name}' for name in names)})"
         with store.connect():
@@ -88,29 +88,29 @@ class Scope:
         return scope
 
     @classmethod
-    def of_all(cls, store: TraceStore) -> "Scope":
+    def of_all(cls, store: TraceStore) -> Scope:
         """To be narrowed by `where`."""
         return cls(store, "true", {})
 
     @classmethod
-    def of_tasks(cls, store: TraceStore, tasks: Sequence[Located]) -> "Scope":
+    def of_tasks(cls, store: TraceStore, tasks: Sequence[Located]) -> Scope:
         ids, steps = json.dumps([task.task_id for task in tasks]), sum(t.steps for t in tasks)
         return cls(store, AMONG_IDS, {"ids": ids}, [t.span for t in tasks], len(tasks), steps)
 
     @classmethod
-    def of_task(cls, store: TraceStore, task: Row) -> "Scope":
+    def of_task(cls, store: TraceStore, task: Row) -> Scope:
         span = task["first_load"], task["last_load"]
         return cls(store, "task_id = $task", {"task": task["task_id"]}, [span], 1)
 
-    def where(self, condition: str, **parameters: Any) -> "Scope":
+    def where(self, condition: str, **parameters: Any) -> Scope:
         both = f"{self.condition} AND ({condition})"
         return Scope(self.store, both, {**self.parameters, **parameters}, self.spans)._located()
 
-    def _located(self, whole_batches: bool = False) -> "Scope":
+    def _located(self, whole_batches: bool = False) -> Scope:
         found = self.read(_SPANS)
         return Scope(self.store, self.condition, self.parameters, *_extent(found), whole_batches)
 
-    def in_parts(self, title: str, work: Callable[["Scope"], object], key: str = "task_id") -> None:
+    def in_parts(self, title: str, work: Callable[[Scope], object], key: str = "task_id") -> None:
         """Hand `work` as many tasks at a time as are light to hold. Those of one `key` together."""
         if self.steps + self.tasks <= STEPS_AT_A_TIME:
             work(self)

@@ -7,7 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+
+lazy from plotly.graph_objects import Figure
 
 from agentreach.analysis import wording as say
 from agentreach.analysis.diff.steps import written
@@ -22,9 +24,6 @@ from agentreach.analysis.verdict import Figures, effort_figures
 from agentreach.process.progress import waiting
 from agentreach.protocol.messages import ToolCall
 from agentreach.tracing.store import Row, TraceStore
-
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
 
 PAIRS_AT_A_TIME = 2000
 
@@ -204,10 +203,10 @@ class ShadowDiff(Result):
     def _records(self) -> list[Row]:
         return [pair.record() for pair in self.pairs]
 
-    def latency_chart(self) -> "Figure":
+    def latency_chart(self) -> Figure:
         return self._draw("charts.shadow_spread", figure_name="latency_ms")
 
-    def cost_chart(self) -> "Figure":
+    def cost_chart(self) -> Figure:
         return self._draw("charts.shadow_spread", figure_name="cost_usd")
 
 

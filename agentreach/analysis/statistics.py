@@ -10,6 +10,8 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from statistics import NormalDist
 
+lazy from scipy.special import betainc
+
 Sample = Mapping[float, float]
 """How many cases have each value."""
 Interval = tuple[float, float]
@@ -70,8 +72,6 @@ def mcnemar(worse: float, better: float) -> float:
     """The two-sided p-value of the exact test on the cases that flipped."""
     if worse == better:
         return 1.0
-    from scipy.special import betainc
-
     fewer, more = sorted((worse, better))
     return min(1.0, 2 * float(betainc(more, fewer + 1, 0.5)))
 

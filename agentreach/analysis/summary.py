@@ -28,7 +28,7 @@ class PassRate:
     flaky_cases: list[str]
 
     @classmethod
-    def of(cls, tallies: Tallies, flaky: Sequence[str] = (), alpha: float = 0.05) -> "PassRate":
+    def of(cls, tallies: Tallies, flaky: Sequence[str] = (), alpha: float = 0.05) -> PassRate:
         passed, scored = (sum(t[part] * cases for t, cases in tallies.items()) for part in (0, 1))
         interval = _clustered_interval(tallies, scored, alpha) if scored else None
         return cls(passed, scored, ratio(passed, scored), interval, pass_hat_k(tallies), [*flaky])

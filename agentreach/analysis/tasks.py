@@ -109,7 +109,7 @@ class Effort:
             quantile_cont(latency_ms, 0.95) {times} AS p95_latency_ms"""
 
     @classmethod
-    def of(cls, row: Row) -> "Effort":
+    def of(cls, row: Row) -> Effort:
         return cls(*(row.get(field.name) for field in fields(cls)))
 
     def to_json(self) -> dict[str, Any]:

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+lazy from plotly.graph_objects import Figure
 
 from agentreach.analysis import statistics
 from agentreach.analysis import wording as say
@@ -22,9 +24,6 @@ from agentreach.analysis.tasks import Effort, ratio
 from agentreach.analysis.unrecorded import Unrecorded, find_unrecorded
 from agentreach.protocol.shown import Ruling
 from agentreach.tracing.store import Row, TraceStore
-
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
 
 Decision = Literal["ship", "block", "inconclusive"]
 
@@ -373,7 +372,7 @@ class Verdict(Result, Ruling):
         """JUnit XML: a suite of the gate's rules, and a suite of the cases."""
         return str(self._draw("verdict_files.junit"))
 
-    def chart(self) -> "Figure":
+    def chart(self) -> Figure:
         """The change in pass rate with its interval, beside the margin."""
         return self._draw("charts.difference")
 

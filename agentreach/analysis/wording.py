@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+lazy from rich.cells import cell_len
+
 UNKNOWN = "unknown"
 SYNTHETIC = "A synthetic stand-in answered, not a real model: the figures show the method only."
 
@@ -66,8 +68,6 @@ def listed(names: Sequence[str], most: int = 4) -> str:
 
 def aligned(rows: Iterable[Sequence[str]], text_columns: int | None = None) -> str:
     """A small table for the terminal. Columns after the first `text_columns` are set right."""
-    from rich.cells import cell_len
-
     lines = [[" ".join(text.split()) for text in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
 
@@ -76,5 +76,6 @@ def aligned(rows: Iterable[Sequence[str]], text_columns: int | None = None) -> s
         return text + gap if text_columns is None or index < text_columns else gap + text
 
     return "\n".join(
-        f"  {'  '.join(map(padded, range(len(line)), line))}".rstrip() for line in lines
+        f"  {'  '.join(map(padded, range(len(line)), line, strict=True))}".rstrip()
+        for line in lines
     )

@@ -14,6 +14,7 @@ import typer
 import agentreach
 from agentreach.cli.output import print_json, print_readable, without_controls
 from agentreach.protocol.errors import AgentreachError, BadInput
+lazy from agentreach.process.progress import progress
 
 EXIT_BAD_INPUT = 2
 EXIT_UNAVAILABLE = 4
@@ -21,6 +22,9 @@ EXIT_INTERRUPTED = 130
 
 # These write to the terminal as they go, or run users' own tools, which may.
 _TALKING = {"run", "resume", "reply", "deliver", "serve", "worker", "lab"}
+
+type Workspace = agentreach.Workspace
+"""An alias, so that `--help` can read the commands' signatures without importing the class."""
 
 WorkspaceOption = Annotated[
     Path | None,
@@ -92,12 +96,10 @@ def command(
 
 
 def _busy(name: str) -> AbstractContextManager[object]:
-    from agentreach.process.progress import progress
-
     return nullcontext() if name in _TALKING else progress("Working")
 
 
-def _open(folder: Path, creates: bool) -> "agentreach.Workspace":
+def _open(folder: Path, creates: bool) -> agentreach.Workspace:
     marks = ("traces", "agentreach.yaml", ".agentreach")
     if not creates and not any((folder.expanduser() / mark).exists() for mark in marks):
         raise BadInput(

@@ -4,8 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-import agentreach as ar
-from agentreach.cli.app import command
+from agentreach.cli.app import Workspace, command
 from agentreach.protocol.errors import BadInput
 
 Batch = Annotated[str | None, typer.Argument(help="Without one, all live tasks.")]
@@ -18,7 +17,7 @@ Tag = Annotated[str | None, typer.Option(help="Only tasks with this tag.")]
 
 @command("cost")
 def cost(
-    ws: "ar.Workspace",
+    ws: Workspace,
     batch: Batch = None,
     by: Annotated[
         list[str] | None,
@@ -42,7 +41,7 @@ def cost(
 
 @command("cost-change")
 def cost_change(
-    ws: "ar.Workspace",
+    ws: Workspace,
     a: Side,
     b: Side,
     batch: Annotated[str | None, typer.Option(help="Take the periods from this batch.")] = None,
@@ -55,7 +54,7 @@ def cost_change(
 
 @command("what-if")
 def what_if(
-    ws: "ar.Workspace",
+    ws: Workspace,
     batch: Batch = None,
     drop_field: Annotated[
         list[str] | None,
@@ -97,7 +96,7 @@ def _fields_by_tool(names: list[str]) -> dict[str, list[str]]:
 
 @command("reprice")
 def reprice(
-    ws: "ar.Workspace",
+    ws: Workspace,
     batch: Annotated[str | None, typer.Argument(help="Without one, every batch.")] = None,
 ) -> Any:
     """Apply the prices in agentreach.yaml to what is already recorded."""

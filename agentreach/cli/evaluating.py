@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
-import agentreach as ar
-from agentreach.cli.app import command
+from agentreach.cli.app import Workspace, command
 from agentreach.cli.running import AgentName, TaskId, parse_json
 from agentreach.cli.sharing import taking
 from agentreach.protocol.errors import BadInput
+lazy from agentreach.protocol.documents import read_text
 
 SourceBatch = Annotated[str, typer.Argument(metavar="BATCH")]
 CasesName = Annotated[str, typer.Argument(metavar="CASES", help="A name in cases/, or a path.")]
@@ -77,7 +77,7 @@ replay_options = taking(unrecorded, scoring, sampling, spending, starting)
 @command("promote")
 @taking(sampling)
 def promote(
-    ws: "ar.Workspace",
+    ws: Workspace,
     batch: SourceBatch,
     name: Annotated[str | None, typer.Option(help="The case set; by default the batch's.")] = None,
     task: Annotated[list[str] | None, typer.Option(help="Only this task.")] = None,
@@ -90,7 +90,7 @@ def promote(
 @command("replay", creates=True)
 @replay_options
 def replay(
-    ws: "ar.Workspace", agent: AgentName, cases: CasesName, batch: NewBatch, **options: Any
+    ws: Workspace, agent: AgentName, cases: CasesName, batch: NewBatch, **options: Any
 ) -> Any:
     """Run an agent over cases, with tool calls answered from the recording."""
     return ws.replay(agent, cases, batch=batch, **options)
@@ -99,7 +99,7 @@ def replay(
 @command("replay-decisions")
 @taking(sampling, spending, starting)
 def replay_decisions(
-    ws: "ar.Workspace",
+    ws: Workspace,
     source: SourceBatch,
     batch: NewBatch,
     agent: Annotated[str | None, typer.Option(help="Use its model, prompt and tools.")] = None,
@@ -114,8 +114,6 @@ def replay_decisions(
     **options: Any,
 ) -> Any:
     """Ask again at every recorded decision, with the prompt, model or tools swapped."""
-    from agentreach.protocol.documents import read_text
-
     dropped = _pairs(drop_field, "--drop-field")
     return ws.replay_decisions(
         source,
@@ -132,7 +130,7 @@ def replay_decisions(
 @command("fork")
 @taking(unrecorded, spending, starting)
 def fork(
-    ws: "ar.Workspace",
+    ws: Workspace,
     agent: AgentName,
     task_id: TaskId,
     step: Annotated[int, typer.Option(help="A `position` in the task's messages.")],
@@ -151,6 +149,6 @@ def fork(
 
 @command("rescore")
 @taking(scoring)
-def rescore(ws: "ar.Workspace", batch: SourceBatch, cases: CasesName, **options: Any) -> Any:
+def rescore(ws: Workspace, batch: SourceBatch, cases: CasesName, **options: Any) -> Any:
     """Score a stored batch against cases, without running it again."""
     return ws.rescore(batch, cases, **options)

@@ -5,13 +5,12 @@ from typing import Annotated
 
 import typer
 
-import agentreach as ar
-from agentreach.cli.app import command
+from agentreach.cli.app import Workspace, command
 
 
 @command("import", creates=True)
 def import_traces(
-    ws: "ar.Workspace",
+    ws: Workspace,
     files: Annotated[list[Path], typer.Argument(help="Files or folders, gzipped or not.")],
     batch: Annotated[str, typer.Option(help="The batch that the tasks join.")],
     case_by: Annotated[
@@ -33,7 +32,7 @@ def import_traces(
 
 @command("export")
 def export(
-    ws: "ar.Workspace",
+    ws: Workspace,
     batch: Annotated[str, typer.Argument()],
     to: Annotated[str, typer.Argument(help="A file, a folder or a collector's URL.")],
     format: Annotated[

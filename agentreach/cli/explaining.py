@@ -5,9 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
-import agentreach as ar
 from agentreach.analysis.result import Result
-from agentreach.cli.app import command, group
+from agentreach.cli.app import Workspace, command, group
 from agentreach.process.files import write_text
 
 Batch = Annotated[str, typer.Argument(metavar="BATCH", help="A batch or a pin.")]
@@ -20,20 +19,20 @@ Ignore = Annotated[
 
 
 @command("batches")
-def batches(ws: "ar.Workspace") -> Result:
+def batches(ws: Workspace) -> Result:
     """List the batches."""
     return ws.batches()
 
 
 @command("summary")
-def summary(ws: "ar.Workspace", batch: Batch) -> Result:
+def summary(ws: Workspace, batch: Batch) -> Result:
     """Show a batch's pass rate, steps, tokens, cost and latency."""
     return ws.summary(batch)
 
 
 @command("diff")
 def diff(
-    ws: "ar.Workspace",
+    ws: Workspace,
     a: Baseline,
     b: Candidate,
     case: Annotated[str | None, typer.Option(help="Show every change in this one case.")] = None,
@@ -46,7 +45,7 @@ def diff(
 
 @command("gate")
 def gate(
-    ws: "ar.Workspace",
+    ws: Workspace,
     a: Baseline,
     b: Candidate,
     margin: Annotated[
@@ -70,26 +69,26 @@ def gate(
 
 
 @command("pin")
-def pin(ws: "ar.Workspace", batch: Batch, name: str) -> dict[str, str]:
+def pin(ws: Workspace, batch: Batch, name: str) -> dict[str, str]:
     """Let NAME stand for a batch, as `production` for the current baseline."""
     return ws.pin(batch, name)
 
 
 @command("unpin")
-def unpin(ws: "ar.Workspace", name: str) -> dict[str, str]:
+def unpin(ws: Workspace, name: str) -> dict[str, str]:
     """Remove a pin. The batch stays."""
     return ws.unpin(name)
 
 
 @command("failures")
-def failures(ws: "ar.Workspace", batch: Batch) -> Result:
+def failures(ws: Workspace, batch: Batch) -> Result:
     """Put each failed task down to the model, a tool or the orchestration."""
     return ws.failures(batch)
 
 
 @command("health")
 def health(
-    ws: "ar.Workspace",
+    ws: Workspace,
     batch: Batch,
     by: Annotated[
         Literal["tool", "tag", "version", "hour", "day", "time"],
@@ -102,7 +101,7 @@ def health(
 
 @command("shadow-diff")
 def shadow_diff(
-    ws: "ar.Workspace",
+    ws: Workspace,
     live: Annotated[str, typer.Argument()] = "live",
     shadow: Annotated[str, typer.Argument()] = "shadow",
     ignore: Ignore = None,
@@ -117,7 +116,7 @@ rollout = group("rollout", "Judge a staged rollout.")
 
 @command("status", within=rollout)
 def status(
-    ws: "ar.Workspace",
+    ws: Workspace,
     name: Annotated[str | None, typer.Option(help="The rollout, if not the set one.")] = None,
     stage: Annotated[str | None, typer.Option(help="The stage, if not the set one.")] = None,
 ) -> Result:

@@ -5,19 +5,20 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-import agentreach as ar
 from agentreach.analysis.result import Result
-from agentreach.cli.app import command
+from agentreach.cli.app import Workspace, command
 from agentreach.cli.evaluating import CasesName, scoring, spending, unrecorded
 from agentreach.cli.running import AgentName, TaskId, parse_json
 from agentreach.cli.sharing import taking
 from agentreach.process.files import write_text
 from agentreach.protocol.errors import BadInput
+lazy from agentreach.demo.starter import notebook_files, write_missing
+lazy from agentreach.views.lab import serve
 
 
 @command("trace")
 def trace(
-    ws: "ar.Workspace",
+    ws: Workspace,
     task_id: TaskId,
     decision: Annotated[
         int | None, typer.Option(help="Show what the model saw at this decision, from 1.")
@@ -38,7 +39,7 @@ def trace(
 
 @command("search")
 def search(
-    ws: "ar.Workspace",
+    ws: Workspace,
     text: Annotated[str | None, typer.Argument(help="In messages, calls, scores or ids.")] = None,
     batch: Annotated[str | None, typer.Option(help="Only this batch.")] = None,
     outcome: Annotated[
@@ -56,7 +57,7 @@ def search(
 
 @command("label")
 def label(
-    ws: "ar.Workspace",
+    ws: Workspace,
     task_id: TaskId,
     verdict: Annotated[Literal["pass", "fail"], typer.Argument(metavar="pass|fail")],
     note: Annotated[str, typer.Option(help="Why.")] = "",
@@ -67,16 +68,13 @@ def label(
 
 @command("lab", creates=True)
 def lab(
-    ws: "ar.Workspace",
+    ws: Workspace,
     options: Annotated[
         list[str] | None,
         typer.Argument(metavar="[-- OPTION...]", help="For JupyterLab, such as --no-browser."),
     ] = None,
 ) -> None:
     """Open the workspace in JupyterLab, adding the notebooks that it lacks."""
-    from agentreach.demo.starter import notebook_files, write_missing
-    from agentreach.views.lab import serve
-
     write_missing(ws, notebook_files())
     serve(ws.path, "explore" if ws.batches().names else "quickstart", options or [])
 
@@ -84,7 +82,7 @@ def lab(
 @command("evaluate")
 @taking(unrecorded, scoring, spending)
 def evaluate(
-    ws: "ar.Workspace",
+    ws: Workspace,
     agent: AgentName,
     cases: CasesName,
     baseline: Annotated[str, typer.Option(help="The batch or pin to compare with.")],

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 import typer
 
-import agentreach as ar
-from agentreach.cli.app import _open, command
+from agentreach.cli.app import Workspace, _open, command
 from agentreach.cli.evaluating import CasesName, NewBatch, replay_options
 from agentreach.cli.running import AgentName, Stopped, Turns, new_task
 from agentreach.cli.sharing import taking
 from agentreach.protocol.errors import BadInput
+lazy from agentreach.upkeep.doctor import Check, Diagnosis
 
 Queue = Annotated[str, typer.Option(help="Which group of workers.")]
 Priority = Annotated[int, typer.Option(help="From 1, which goes first, to 5.")]
@@ -20,7 +20,7 @@ Folder = Annotated[Path, typer.Argument(metavar="FOLDER")]
 
 @command("worker", creates=True)
 def worker(
-    ws: "ar.Workspace",
+    ws: Workspace,
     queue: Queue = "default",
     concurrency: Annotated[int, typer.Option(help="Tasks and shards at a time.")] = 8,
     drain_seconds: Annotated[float, typer.Option(help="How long to finish on SIGTERM.")] = 30,
@@ -33,7 +33,7 @@ def worker(
 @command("submit", creates=True)
 @taking(new_task)
 def submit(
-    ws: "ar.Workspace",
+    ws: Workspace,
     agent: AgentName,
     request: Turns,
     priority: Priority = 3,
@@ -49,7 +49,7 @@ def submit(
 @command("replay-on-workers", creates=True)
 @replay_options
 def replay_on_workers(
-    ws: "ar.Workspace",
+    ws: Workspace,
     agent: AgentName,
     cases: CasesName,
     batch: NewBatch,
@@ -66,7 +66,7 @@ def replay_on_workers(
 
 @command("collect", creates=True)
 def collect(
-    ws: "ar.Workspace",
+    ws: Workspace,
     take_over: Annotated[
         bool, typer.Option("--take-over", help="Even if another workspace collects them.")
     ] = False,
@@ -76,14 +76,14 @@ def collect(
 
 
 @command("backup")
-def backup(ws: "ar.Workspace", target: Folder) -> Any:
+def backup(ws: Workspace, target: Folder) -> Any:
     """Snapshot the state and the traces into a new folder, while tasks run."""
     return ws.backup(target)
 
 
 @command("restore", creates=True)
 def restore(
-    ws: "ar.Workspace",
+    ws: Workspace,
     source: Folder,
     nothing_ran_since: Annotated[
         bool,
@@ -96,7 +96,7 @@ def restore(
 
 @command("prune")
 def prune(
-    ws: "ar.Workspace",
+    ws: Workspace,
     older_than: Annotated[str | None, typer.Option(help="Such as 12h, 30d or 8w.")] = None,
     batch: Annotated[list[str] | None, typer.Option(help="Repeat for more.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
@@ -108,8 +108,6 @@ def prune(
 @command("doctor")
 def doctor(folder: Path) -> Any:
     """Check the workspace and its connections. Exits with 1 if a check fails."""
-    from agentreach.upkeep.doctor import Check, Diagnosis
-
     try:
         ws = _open(folder, creates=False)
     except BadInput as error:

@@ -6,6 +6,8 @@ from decimal import Decimal
 from math import isfinite
 from typing import Any
 
+lazy from rich.cells import cell_len
+
 from agentreach.protocol.canonical import dump_json, plain
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -66,8 +68,6 @@ def _text(value: Any) -> str:
 
 
 def _table(rows: list[dict[str, Any]]) -> str:
-    from rich.cells import cell_len
-
     if not rows:
         return "(none)"
     lines = [list(rows[0]), *([_cell(value) for value in row.values()] for row in rows)]

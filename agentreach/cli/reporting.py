@@ -4,15 +4,14 @@ from typing import Annotated
 
 import typer
 
-import agentreach as ar
 from agentreach.analysis.result import Result
-from agentreach.cli.app import command
+from agentreach.cli.app import Workspace, command
 from agentreach.cli.explaining import Baseline, Candidate
 
 
 @command("report")
 def report(
-    ws: "ar.Workspace",
+    ws: Workspace,
     a: Baseline,
     b: Candidate,
     notebook: Annotated[str, typer.Option(help="A notebook's name or path.")] = "regression",

@@ -6,9 +6,10 @@ from typing import Annotated, Any
 import typer
 
 import agentreach as ar
-from agentreach.cli.app import command, group
+from agentreach.cli.app import Workspace, command, group
 from agentreach.cli.sharing import taking
 from agentreach.protocol.errors import BadInput
+lazy from agentreach.protocol import documents
 
 AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="As module:attribute.")]
 Turns = Annotated[list[str], typer.Argument(help="What the user says; one for each turn.")]
@@ -30,7 +31,7 @@ approvals = group("approvals", "List, approve and reject calls that wait for a p
 class Stopped:
     """A task that has stopped. A script can tell from the exit code whether it failed."""
 
-    task: "ar.Task"
+    task: ar.Task
 
     @property
     def exit_code(self) -> int:
@@ -44,16 +45,14 @@ class Stopped:
 
 
 def parse_json(text: str, option: str) -> Any:
-    from agentreach.protocol import documents
-
     return documents.parse_json(text, option)
 
 
-def _user(id: str | None, roles: list[str] | None) -> "ar.User | None":
+def _user(id: str | None, roles: list[str] | None) -> ar.User | None:
     return ar.User(id or "anonymous", roles or ()) if id or roles else None
 
 
-def _agent_of(ws: "ar.Workspace", task_id: str, given: str | None) -> str:
+def _agent_of(ws: Workspace, task_id: str, given: str | None) -> str:
     if not (agent := given or ws.engine.record(task_id).context["agent_reference"]):
         raise BadInput(f"a program started task {task_id}; name its agent with --agent module:name")
     return agent
@@ -72,7 +71,7 @@ def new_task(
 @command("run", creates=True)
 @taking(new_task)
 def run(
-    ws: "ar.Workspace",
+    ws: Workspace,
     agent: AgentName,
     request: Turns,
     shadow: Annotated[str | None, typer.Option(help="A candidate to run beside it.")] = None,
@@ -85,22 +84,20 @@ def run(
 
 
 @command("list", within=tasks)
-def list_tasks(
-    ws: "ar.Workspace", status: str | None = None, limit: int = 100
-) -> list[dict[str, Any]]:
+def list_tasks(ws: Workspace, status: str | None = None, limit: int = 100) -> list[dict[str, Any]]:
     """The latest tasks in the state store."""
     return ws.tasks.overview(status, limit)
 
 
 @command("show", within=tasks)
-def show(ws: "ar.Workspace", task_id: TaskId) -> dict[str, Any]:
+def show(ws: Workspace, task_id: TaskId) -> dict[str, Any]:
     """One task with its writes and approvals, in real values."""
     return ws.tasks.details(task_id)
 
 
 @command("resume", within=tasks)
 def resume(
-    ws: "ar.Workspace",
+    ws: Workspace,
     task_id: TaskId,
     agent: OtherAgent = None,
     user: UserId = None,
@@ -114,7 +111,7 @@ def resume(
 
 @command("reply", within=tasks)
 def reply(
-    ws: "ar.Workspace",
+    ws: Workspace,
     task_id: TaskId,
     message: Annotated[str, typer.Argument()],
     agent: OtherAgent = None,
@@ -124,16 +121,14 @@ def reply(
 
 
 @command("cancel", within=tasks)
-def cancel(
-    ws: "ar.Workspace", task_id: TaskId, by: Person = "operator", reason: str = ""
-) -> "ar.Task":
+def cancel(ws: Workspace, task_id: TaskId, by: Person = "operator", reason: str = "") -> ar.Task:
     """End a task that has not finished."""
     return ws.tasks.cancel(task_id, by=ar.User(by), reason=reason)
 
 
 @command("reconcile", within=tasks)
 def reconcile(
-    ws: "ar.Workspace",
+    ws: Workspace,
     task_id: TaskId,
     happened: Annotated[bool, typer.Option("--happened/--did-not-happen")],
     result: Annotated[str, typer.Option(help="What the write returned, as JSON.")] = "null",
@@ -147,7 +142,7 @@ def reconcile(
 
 
 @command("sweep", within=tasks)
-def sweep(ws: "ar.Workspace") -> dict[str, Any]:
+def sweep(ws: Workspace) -> dict[str, Any]:
     """Forget expired state, enforce deadlines, and list the tasks that are due."""
     return ws.tasks.sweep()
 
@@ -164,7 +159,7 @@ class Pending:
 
 
 @command("list", within=approvals)
-def list_approvals(ws: "ar.Workspace") -> Pending:
+def list_approvals(ws: Workspace) -> Pending:
     """The requests that wait, in real values."""
     return Pending(ws.approvals.pending())
 
@@ -181,7 +176,7 @@ def _decided(approval: Any, decision: str) -> dict[str, Any]:
 
 @command("approve", within=approvals)
 def approve(
-    ws: "ar.Workspace", id: ApprovalId, by: Person, role: Roles = None, note: Note = None
+    ws: Workspace, id: ApprovalId, by: Person, role: Roles = None, note: Note = None
 ) -> dict[str, Any]:
     """Allow one call."""
     return _decided(ws.approvals.approve(id, by=ar.User(by, role or ()), note=note), "approved")
@@ -189,7 +184,7 @@ def approve(
 
 @command("reject", within=approvals)
 def reject(
-    ws: "ar.Workspace", id: ApprovalId, by: Person, role: Roles = None, note: Note = None
+    ws: Workspace, id: ApprovalId, by: Person, role: Roles = None, note: Note = None
 ) -> dict[str, Any]:
     """Refuse one call."""
     return _decided(ws.approvals.reject(id, by=ar.User(by, role or ()), note=note), "rejected")
@@ -197,7 +192,7 @@ def reject(
 
 @command("lint", creates=True)
 def lint(
-    ws: "ar.Workspace",
+    ws: Workspace,
     agents: Annotated[list[str] | None, typer.Argument(help="As module:attribute.")] = None,
 ) -> Any:
     """Flag tools that are hard for a model to use. Exits with 1 if there are any."""
@@ -205,6 +200,6 @@ def lint(
 
 
 @command("forget")
-def forget(ws: "ar.Workspace", user: UserId = None, task: str | None = None) -> dict[str, Any]:
+def forget(ws: Workspace, user: UserId = None, task: str | None = None) -> dict[str, Any]:
     """Erase a user or a task from traces and state, and name the files that still hold them."""
     return ws.forget(user=user, task=task)

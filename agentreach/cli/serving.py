@@ -4,9 +4,11 @@ from typing import Annotated, Any
 
 import typer
 
-import agentreach as ar
-from agentreach.cli.app import command, group
+from agentreach.cli.app import Workspace, command, group
 from agentreach.cli.running import TaskId
+lazy from agentreach import service
+lazy from agentreach.service.monitoring.spotlight import Spotlight
+lazy from agentreach.service.tokens import Tokens
 
 TokenName = Annotated[str, typer.Argument(metavar="NAME")]
 
@@ -19,7 +21,7 @@ def _option(help: str, *names: str) -> Any:
 
 @command("serve", creates=True)
 def serve(
-    ws: "ar.Workspace",
+    ws: Workspace,
     agents: Annotated[list[str] | None, typer.Argument(help="As module:attribute.")] = None,
     host: Annotated[str | None, _option("Default 127.0.0.1.")] = None,
     port: Annotated[int | None, _option("Default 8000; 0 takes a free one.")] = None,
@@ -40,14 +42,10 @@ def serve(
 ) -> None:
     """Serve agents over HTTP, receive OTLP, and give metrics to Prometheus."""
     options = {name: value for name, value in locals().items() if name not in ("ws", "agents")}
-    from agentreach import service
-
     service.serve(ws, *agents or (), **options)
 
 
-def _tokens(ws: "ar.Workspace") -> Any:
-    from agentreach.service.tokens import Tokens
-
+def _tokens(ws: Workspace) -> Any:
     return Tokens(ws.private)
 
 
@@ -60,7 +58,7 @@ class Secret(str):
 
 @command("create", within=tokens, creates=True)
 def create(
-    ws: "ar.Workspace",
+    ws: Workspace,
     name: TokenName,
     may: Annotated[
         list[str] | None, _option("run (the default), approve, confirm, signal, traces or metrics.")
@@ -75,21 +73,19 @@ def create(
 
 
 @command("list", within=tokens)
-def list_tokens(ws: "ar.Workspace") -> Any:
+def list_tokens(ws: Workspace) -> Any:
     """What each token may do."""
     return _tokens(ws).stored()
 
 
 @command("revoke", within=tokens)
-def revoke(ws: "ar.Workspace", name: TokenName) -> dict[str, str]:
+def revoke(ws: Workspace, name: TokenName) -> dict[str, str]:
     """Refuse a token from its next request on."""
     _tokens(ws).revoke(name)
     return {"revoked": name}
 
 
 @command("watch")
-def watch(ws: "ar.Workspace", task_id: TaskId) -> dict[str, str]:
+def watch(ws: Workspace, task_id: TaskId) -> dict[str, str]:
     """Give one task metrics of its own for an hour, for its dashboard."""
-    from agentreach.service.monitoring.spotlight import Spotlight
-
     return Spotlight(ws).watch(task_id)

@@ -5,14 +5,14 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-import agentreach as ar
-from agentreach.cli.app import command
+from agentreach.cli.app import Workspace, command
 from agentreach.protocol.errors import BadInput
+lazy from agentreach.demo import starter
 
 
 @command("demo", creates=True)
 def demo(
-    ws: "ar.Workspace",
+    ws: Workspace,
     example: Annotated[
         Literal["support", "graph", "workflow"],
         typer.Argument(metavar="EXAMPLE", help="support, graph or workflow."),
@@ -35,8 +35,6 @@ def demo(
 
 
 @command("init", creates=True)
-def init(ws: "ar.Workspace") -> Any:
+def init(ws: Workspace) -> Any:
     """Lay out a workspace with the notebooks, a small agent and a few cases."""
-    from agentreach.demo.starter import init
-
-    return init(ws)
+    return starter.init(ws)

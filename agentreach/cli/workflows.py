@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import agentreach as ar
-from agentreach.cli.app import command, group
+from agentreach.cli.app import Workspace, command, group
 from agentreach.cli.running import Person, Roles, TaskId, parse_json, tasks
 
 WorkflowName = Annotated[str, typer.Argument(metavar="WORKFLOW", help="As module:attribute.")]
@@ -20,28 +20,28 @@ schemas = group("schemas", "Check, publish and document the contracts in schemas
 
 @command("move", within=tasks)
 def move(
-    ws: "ar.Workspace",
+    ws: Workspace,
     task_id: TaskId,
     state: Annotated[str, typer.Argument()],
     by: Person,
     reason: Annotated[str, typer.Option(help="Why, for the audit trail.")],
     set: Annotated[str, typer.Option(help="Fields of the data to set, as a JSON object.")] = "{}",
     role: Roles = None,
-) -> "ar.Task":
+) -> Any:
     """Put a workflow's task in another state."""
     who, data = ar.User(by, role or ()), parse_json(set, "--set")
     return ws.tasks.move(task_id, state, by=who, reason=reason, data=data)
 
 
 @command("reviews", within=workflow)
-def reviews(ws: "ar.Workspace") -> list[dict[str, Any]]:
+def reviews(ws: Workspace) -> list[dict[str, Any]]:
     """The tasks that wait for a person's review, the most pressing first."""
     return ws.workflows.reviews()
 
 
 @command("check", within=workflow, creates=True)
 def check(
-    ws: "ar.Workspace",
+    ws: Workspace,
     name: WorkflowName,
     against: Annotated[str | None, typer.Option(help="Another version to compare with.")] = None,
 ) -> Any:
@@ -51,7 +51,7 @@ def check(
 
 @command("migrate", within=workflow)
 def migrate(
-    ws: "ar.Workspace",
+    ws: Workspace,
     name: WorkflowName,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the tasks.")] = False,
     by: Person = "operator",
@@ -61,14 +61,14 @@ def migrate(
 
 
 @command("draw", within=workflow, creates=True)
-def draw(ws: "ar.Workspace", name: WorkflowName, out: PictureFile = None) -> Any:
+def draw(ws: Workspace, name: WorkflowName, out: PictureFile = None) -> Any:
     """Draw a workflow or a task graph. Without --out, print it as Mermaid."""
     return ws.draw(name, out)
 
 
 @command("traffic", within=workflow)
 def traffic(
-    ws: "ar.Workspace",
+    ws: Workspace,
     batch: Annotated[str, typer.Argument()],
     name: Annotated[str | None, typer.Option(help="Which one, if several ran.")] = None,
     out: PictureFile = None,
@@ -78,32 +78,32 @@ def traffic(
 
 
 @command("path", within=workflow)
-def path(ws: "ar.Workspace", task_id: TaskId, out: PictureFile = None) -> Any:
+def path(ws: Workspace, task_id: TaskId, out: PictureFile = None) -> Any:
     """The way that one task took, and why."""
     return _drawn(ws, ws.task_path(task_id), out)
 
 
-def _drawn(ws: "ar.Workspace", found: Any, out: Path | None) -> Any:
+def _drawn(ws: Workspace, found: Any, out: Path | None) -> Any:
     if out:
         ws.draw(found, out)
     return found
 
 
 @command("check", within=schemas, creates=True)
-def check_schemas(ws: "ar.Workspace") -> Any:
+def check_schemas(ws: Workspace) -> Any:
     """Exits with 1 if a published version was edited. Says whether a new one is compatible."""
     return ws.schemas.check()
 
 
 @command("publish", within=schemas, creates=True)
-def publish(ws: "ar.Workspace") -> Any:
+def publish(ws: Workspace) -> Any:
     """Freeze the new versions."""
     return ws.schemas.publish()
 
 
 @command("docs", within=schemas, creates=True)
 def docs(
-    ws: "ar.Workspace",
+    ws: Workspace,
     out: Annotated[Path | None, typer.Option(help="By default, schemas/README.md.")] = None,
 ) -> dict[str, Any]:
     """Write every schema's fields as Markdown."""

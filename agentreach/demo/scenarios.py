@@ -26,7 +26,7 @@ class Account:
     say: Callable[..., str] = lambda *wordings: wordings[0]
 
     @classmethod
-    def numbered(cls, n: int) -> "Account":
+    def numbered(cls, n: int) -> Account:
         pick, id = random.Random(n), f"C{n:03}"
         customer = {
             "customer_id": id,

@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from agentreach.evaluation.outcome import Estimate, Replayed, describe_batch
 from agentreach.process.progress import progress
@@ -19,8 +19,6 @@ from agentreach.runtime.spending import SpendingCap
 from agentreach.state.store import FINISHED
 from agentreach.tracing.erasing import delete_tasks
 from agentreach.tracing.store import TraceStore
-
-Item = TypeVar("Item")
 
 MOST_MODEL_FAILURES_IN_A_ROW = 20
 
@@ -46,7 +44,7 @@ class Options:
             if (value := getattr(self, name)) is not None and not value > 0:
                 raise BadInput(f"{name} must be above 0, not {value!r}")
 
-    def pick(self, items: Sequence[Item], id: Callable[[Item], str]) -> list[Item]:
+    def pick[Item](self, items: Sequence[Item], id: Callable[[Item], str]) -> list[Item]:
         if self.sample is None:
             return list(items)
         is_share = isinstance(self.sample, float) and self.sample <= 1
@@ -216,7 +214,7 @@ def _has_ended(task: dict[str, Any]) -> bool:
     return task["status"] in FINISHED and task["error_code"] != ErrorCode.ERR_MODEL_FAILED.name
 
 
-async def for_each(
+async def for_each[Item](
     items: Sequence[Item],
     work: Callable[[Item], Awaitable[None]],
     concurrency: int,

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 from filelock import FileLock
+lazy import pandas as pd
 
 from agentreach.evaluation.cases import Case
 from agentreach.process.files import write_text
@@ -25,9 +26,7 @@ from agentreach.protocol.documents import (
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.sheets import SHEET_SUFFIXES
 from agentreach.protocol.shown import Shown
-
-if TYPE_CHECKING:
-    import pandas as pd
+lazy from agentreach.evaluation.sheets import read_case_sheet
 
 WRITABLE = (".yaml", ".yml", ".jsonl")
 SUFFIXES = (*WRITABLE, ".json", *SHEET_SUFFIXES)
@@ -54,8 +53,8 @@ class CaseSet(Shown, Sequence[Case]):
     @overload
     def __getitem__(self, index: int) -> Case: ...
     @overload
-    def __getitem__(self, index: slice) -> "CaseSet": ...
-    def __getitem__(self, index: int | slice) -> "Case | CaseSet":
+    def __getitem__(self, index: slice) -> CaseSet: ...
+    def __getitem__(self, index: int | slice) -> Case | CaseSet:
         return CaseSet(self._cases[index]) if isinstance(index, slice) else self._cases[index]
 
     def __iter__(self) -> Iterator[Case]:
@@ -64,16 +63,14 @@ class CaseSet(Shown, Sequence[Case]):
     def __len__(self) -> int:
         return len(self._cases)
 
-    def tagged(self, *tags: str) -> "CaseSet":
+    def tagged(self, *tags: str) -> CaseSet:
         """The cases that have any of these tags."""
         return CaseSet(case for case in self if set(tags) & set(case.tags))
 
     def to_json(self) -> dict[str, Any]:
         return {"cases": len(self), "path": self.path and str(self.path), "remarks": self.remarks}
 
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
+    def to_frame(self) -> pd.DataFrame:
         rows = [
             (case.id, _opening(case), case.tags, len(case.recorded), _checks(case)) for case in self
         ]
@@ -142,8 +139,6 @@ def _read(path: Path) -> Iterable[Case]:
         return read_yaml(path, Case, many=True)
     if suffix not in SUFFIXES:
         raise BadInput(f"{path}: a case file's name ends in one of {', '.join(SUFFIXES)}")
-    from agentreach.evaluation.sheets import read_case_sheet
-
     return read_case_sheet(path)
 
 

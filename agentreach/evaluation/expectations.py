@@ -15,11 +15,11 @@ from pydantic import (
     PositiveInt,
     field_validator,
 )
+lazy import regex
 
 from agentreach.protocol.canonical import canonical_json
 from agentreach.protocol.documents import Document, suggest
-
-Item = TypeVar("Item")
+lazy from agentreach.protocol.contracts import check_schema
 
 SEARCH_SECONDS = 1.0
 
@@ -38,8 +38,6 @@ def _compiles(pattern: str) -> str:
 
 def is_found(pattern: str, text: str) -> bool:
     """Raises `TimeoutError`: a pattern such as `(a|aa)+$` can take years, and `re` cannot stop."""
-    import regex
-
     try:
         return regex.search(pattern, text, timeout=SEARCH_SECONDS) is not None
     except TimeoutError:
@@ -63,6 +61,8 @@ AnyText = Annotated[str, Field(coerce_numbers_to_str=True), BeforeValidator(_not
 Text = Annotated[
     str, Field(coerce_numbers_to_str=True, min_length=1), BeforeValidator(_not_a_decimal)
 ]
+# Not a `type` statement, which pydantic would name in the published schema.
+Item = TypeVar("Item")
 OneOrMore = Annotated[list[Item], BeforeValidator(_as_list, json_schema_input_type=Any)]
 
 
@@ -109,7 +109,7 @@ def matches(actual: Any, expected: Any) -> bool:
     """Objects match on the keys that `expected` names; keys that start with `$` are matchers."""
     if isinstance(expected, list):
         same_length = isinstance(actual, list) and len(actual) == len(expected)
-        return same_length and all(map(matches, actual, expected))
+        return same_length and all(map(matches, actual, expected, strict=True))
     if not isinstance(expected, dict):
         return _equal(actual, expected)
     try:
@@ -117,7 +117,7 @@ def matches(actual: Any, expected: Any) -> bool:
             _MATCHERS[key](actual, value) if key in _MATCHERS else matches(actual[key], value)
             for key, value in expected.items()
         )
-    except (KeyError, TypeError, ValueError, OverflowError):
+    except KeyError, TypeError, ValueError, OverflowError:
         return False
 
 
@@ -220,8 +220,6 @@ class Expectations(Document):
     @field_validator("json_schema")
     @classmethod
     def _is_a_schema(cls, schema: dict[str, Any]) -> dict[str, Any]:
-        from agentreach.protocol.contracts import check_schema
-
         if not isinstance(schema.get("$schema", ""), str):
             raise ValueError("not a JSON Schema: its $schema must be text")
         check_schema(schema)

@@ -57,5 +57,5 @@ async def judge(
     try:
         answer = parse_json_answer(decision["text"])
         return Score(_VERDICTS[answer["verdict"].lower()], str(answer.get("reason", "")))
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+    except ValueError, KeyError, TypeError, AttributeError, RecursionError:
         return Score(None, f"the judge gave no verdict: {decision['text']!r}")

@@ -1,14 +1,13 @@
 """What a replay reports when it returns."""
 
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import pandas as pd
 
 from agentreach.protocol.shown import Shown
 from agentreach.tracing.reading import COUNTED_STATUS
 from agentreach.tracing.store import TraceStore
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Replayed(Shown):
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """One row."""
         frame: pd.DataFrame = self._draw("objects.one_row")
         return frame

@@ -3,10 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    import pandas as pd
+lazy import pandas as pd
 
 LACKS = {
     "decisions": "no model call was recorded",
@@ -25,9 +24,7 @@ class Receipt:
     def to_json(self) -> dict[str, Any]:
         raise NotImplementedError
 
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
+    def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame([self.to_json()])
 
     def __repr__(self) -> str:

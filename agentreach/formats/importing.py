@@ -20,7 +20,7 @@ from agentreach.protocol.errors import BadInput
 from agentreach.protocol.events import Event
 from agentreach.tracing.reading import STOPS_DECISION_REPLAY, STOPS_REPLAY
 
-Files = Generator[tuple[str, Iterable[Record]], None, None]
+Files = Generator[tuple[str, Iterable[Record]]]
 """The name and the records of each input."""
 
 _IDLE = "left out {} trace(s) with no model or tool call"

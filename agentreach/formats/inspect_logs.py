@@ -1,7 +1,9 @@
 """Inspect AI's logs: a `.eval` archive, or one JSON document."""
 
 import json
+import zipfile
 from collections.abc import Iterator
+from compression.zstd import ZstdError
 from typing import IO, Any
 
 from agentreach.dialects import openai_chat, parts
@@ -18,7 +20,6 @@ from agentreach.formats.runs import (
     read_usage,
     seconds,
 )
-from agentreach.formats.zstandard import ZstdError, zipfile
 from agentreach.protocol.canonical import MAX_DEPTH
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.messages import Message, Reply, ToolCall

@@ -11,6 +11,8 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from pydantic.alias_generators import to_snake
+lazy from google.protobuf.message import DecodeError
+lazy from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from agentreach.formats.spans.otel import protobuf_request
 from agentreach.formats.spans.span import Span
@@ -88,7 +90,8 @@ def _typed(value: Any) -> Request:
 
 
 def _as_protobuf(spans: list[Span]) -> bytes:
-    return bytes(type(protobuf_request())(**_as_fields(_as_json(spans))).SerializeToString())
+    request_type: Any = type(protobuf_request())
+    return bytes(request_type(**_as_fields(_as_json(spans))).SerializeToString())
 
 
 def _as_fields(value: Any) -> Any:
@@ -161,9 +164,6 @@ def send(spans: Iterable[Span], endpoint: str) -> None:
 
 def _refusal(answer: bytes, content_type: str) -> str | None:
     """A collector answers 200 even when it drops spans."""
-    from google.protobuf.message import DecodeError
-    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
-
     if content_type == "text/html" and answer.strip():
         return "it answered with a web page, so it is not an OTLP endpoint"
     try:

@@ -103,7 +103,7 @@ def seconds(timestamp: str | None) -> float | None:
         return None
     try:
         time = datetime.fromisoformat(timestamp)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise BadInput(f"{timestamp!r:.60} is not a time such as 2025-01-31T09:30:00Z") from None
     return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
 
@@ -114,7 +114,7 @@ def amount(value: Any, what: str, below: float = 2**48) -> float | None:
         return None
     try:
         number = float(value)
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         raise BadInput(f"{what} must be a number, not {value!r:.60}") from None
     if math.isnan(number):
         return None

@@ -37,7 +37,7 @@ def parsed(value: Any) -> Any:
         return value
     try:
         return from_json(value, cache_strings="keys")
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         # It is three times as quick as `json`, but refuses half a surrogate pair.
         with suppress(ValueError):
             return json.loads(value)

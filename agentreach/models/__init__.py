@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.messages import Message, Reply, ToolDefinition
+lazy from agentreach.models.providers import model_named
 
 
 class Model(Protocol):
@@ -26,7 +27,7 @@ class Model(Protocol):
         """
 
 
-def resolve_model(model: "str | Model") -> Model:
+def resolve_model(model: str | Model) -> Model:
     """The model that a name such as `openai:gpt-4.1` stands for. No request is sent."""
     if not isinstance(model, str):
         if not (hasattr(model, "chat") and hasattr(model, "name")):
@@ -35,6 +36,4 @@ def resolve_model(model: "str | Model") -> Model:
                 "or an object with `name` and `chat()`"
             )
         return model
-    from agentreach.models.providers import model_named
-
     return model_named(model)

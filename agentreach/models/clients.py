@@ -13,7 +13,7 @@ from agentreach.protocol.errors import BadInput
 _Key = tuple[asyncio.AbstractEventLoop, int, Hashable]
 
 _sdks: dict[str, Any] = {}
-_clients: dict[_Key, tuple[Any, AsyncGenerator[None, None]]] = {}
+_clients: dict[_Key, tuple[Any, AsyncGenerator[None]]] = {}
 
 
 async def load_sdk(package: str) -> Any:
@@ -39,7 +39,7 @@ async def client_for(settings: Hashable, make: Callable[[], Any]) -> Any:
     return _clients[key][0]
 
 
-async def _close_with_loop(key: _Key, client: Any) -> AsyncGenerator[None, None]:
+async def _close_with_loop(key: _Key, client: Any) -> AsyncGenerator[None]:
     """`asyncio.run` ends unfinished generators, which is the only word that a loop is closing."""
     try:
         yield

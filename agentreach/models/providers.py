@@ -7,6 +7,8 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
+lazy from anthropic import transform_schema
+
 from agentreach.dialects import Dialect, Wire, anthropic, openai_chat, openai_responses
 from agentreach.dialects.calls import safe_name
 from agentreach.dialects.parts import error_in
@@ -15,6 +17,7 @@ from agentreach.models.failures import ProviderError, reported_failure
 from agentreach.protocol.canonical import dump_json, plain
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.messages import Message, Reply, ToolDefinition
+lazy from agentreach.models.clients import client_for, load_sdk
 
 # The SDKs insist on a key, and a local server ignores it.
 _NO_KEY = "none"
@@ -68,9 +71,6 @@ class ProviderModel:
         output_schema: dict[str, Any] | None = None,
         on_text: Callable[[str], None] | None = None,
     ) -> Reply:
-        # Not sooner: asyncio is a third of the time that it takes to import and define an agent.
-        from agentreach.models.clients import client_for, load_sdk
-
         url = self._url()
         key = self._key(url)
         sdk = await load_sdk(self._package)
@@ -248,8 +248,6 @@ def _asking_for(schema: Wire, messages: Sequence[Message]) -> list[Message]:
 
 def _enforceable(schema: Wire) -> Wire | None:
     """The schema as Anthropic takes it, if it can. It would force a mapping to be empty."""
-    from anthropic import transform_schema
-
     try:
         enforced = transform_schema(schema)
     except ValueError:

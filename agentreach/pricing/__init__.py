@@ -8,6 +8,7 @@ from time import time as now
 from typing import Annotated, Any
 
 from pydantic import Field
+lazy import genai_prices
 
 from agentreach.protocol.documents import Document
 from agentreach.protocol.messages import Usage
@@ -145,8 +146,6 @@ def _rates(
 
 @lru_cache(maxsize=1024)
 def _find_listed(name: str) -> Any:
-    import genai_prices
-
     provider, _, model = name.rpartition("/")
     # Gateways prefix the name with a provider, as in `azure/gpt-4o`.
     if "anthropic." in model:
@@ -166,8 +165,6 @@ def _listed_tiers(model: str, minute: int, service_tier: str | None) -> list[tup
     """The rates above each length of input, longest first. Prices change on whole minutes."""
     if not (listed := _find_listed(_without_api(model.lower()))):
         return []
-    import genai_prices
-
     time = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(minutes=minute)
     context = dict.fromkeys(_TIER_KEYS, service_tier) if service_tier else {}
     # The list answers with the standard price for a tier that it lacks.

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+lazy import phonenumbers
+
 Span = tuple[int, int, str]
 """Start, end and kind."""
 
@@ -211,8 +213,6 @@ def _shaped_numbers(text: str, start: int, end: int) -> Iterator[Span]:
 @lru_cache(maxsize=4096)
 def _phone_length(candidate: str) -> int:
     """How much of `candidate` is a phone number: the digits after it may be something else."""
-    import phonenumbers
-
     ends = [group.end() for group in re.finditer("[0-9]+", candidate)][::-1]
     if re.fullmatch(r"\+[0-9]+\.[0-9]{1,2}", candidate):
         return 0

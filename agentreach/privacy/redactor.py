@@ -87,7 +87,7 @@ class Redactor:
                 return "private"
         return detection.field_kind(key)
 
-    def vault(self, known: dict[str, str] | None = None) -> "Vault":
+    def vault(self, known: dict[str, str] | None = None) -> Vault:
         """A fresh vault for one task."""
         return Vault(self, known or {})
 
@@ -185,7 +185,7 @@ class Vault:
             parsed = _parse_json(text)
             if "\\u" in text or "NaN" in text or text.count("[") + text.count("{") > MAX_DEPTH:
                 parsed = plain(parsed)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return None
         redacted = self._value(parsed, "", None)
         if redacted == parsed and "\\u" not in text:

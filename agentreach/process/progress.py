@@ -14,6 +14,8 @@ from html import escape
 from itertools import cycle
 from typing import Any
 
+lazy from rich.cells import cell_len, set_cell_size
+
 from agentreach.process.threads import after_fork
 
 QUIET_SECONDS = 1.0
@@ -51,8 +53,6 @@ class _Terminal:
         self._drawn = 0
 
     def draw(self, line: str) -> None:
-        from rich.cells import cell_len, set_cell_size
-
         if line or self._drawn:
             room = shutil.get_terminal_size().columns - 1
             cells = min(max(cell_len(line), self._drawn), room)

@@ -7,19 +7,17 @@ import queue
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
-
-Value = TypeVar("Value")
+from typing import Any
 
 IDLE_SECONDS = 30.0
 # Waking the event loop costs more than a quick function takes, so the loop waits this long first.
 QUICK_SECONDS = 0.0005
 
-_idle: list[queue.SimpleQueue["Job[Any]"]] = []
+_idle: list[queue.SimpleQueue[Job[Any]]] = []
 _loops = threading.local()
 
 
-class Job(Generic[Value]):
+class Job[Value]:
     """A function running on a daemon thread. The pool grows, so a stuck job delays no other."""
 
     def __init__(self, function: Callable[[], Value]) -> None:
@@ -37,7 +35,7 @@ class Job(Generic[Value]):
             threading.Thread(target=_work, args=(jobs,), name="agentreach", daemon=True).start()
         jobs.put(self)
 
-    def run(self, jobs: "queue.SimpleQueue[Job[Any]]") -> None:
+    def run(self, jobs: queue.SimpleQueue[Job[Any]]) -> None:
         try:
             self._value = self._context.run(self._function)
         except BaseException as error:
@@ -83,7 +81,7 @@ class Job(Generic[Value]):
         return self.result()
 
 
-def _work(jobs: "queue.SimpleQueue[Job[Any]]") -> None:
+def _work(jobs: queue.SimpleQueue[Job[Any]]) -> None:
     while True:
         try:
             jobs.get(timeout=IDLE_SECONDS).run(jobs)
@@ -118,7 +116,7 @@ class _OwnLoop:
 _inherited: list[asyncio.AbstractEventLoop] = []
 
 
-def block_on(coroutine: Coroutine[Any, Any, Value]) -> Value:
+def block_on[Value](coroutine: Coroutine[Any, Any, Value]) -> Value:
     """Run a coroutine to its end, also inside a running loop such as Jupyter's."""
     if asyncio._get_running_loop() is not None:
         return _block_on_another_thread(coroutine)
@@ -134,7 +132,7 @@ def block_on(coroutine: Coroutine[Any, Any, Value]) -> Value:
             loop.run_until_complete(asyncio.wait([task]))
 
 
-def _block_on_another_thread(coroutine: Coroutine[Any, Any, Value]) -> Value:
+def _block_on_another_thread[Value](coroutine: Coroutine[Any, Any, Value]) -> Value:
     started: queue.SimpleQueue[asyncio.Task[Any]] = queue.SimpleQueue()
 
     async def announced() -> Value:

@@ -8,6 +8,8 @@ from enum import Enum
 from hashlib import sha256
 from typing import Any
 
+lazy from pydantic_core import to_jsonable_python
+
 from agentreach.protocol.errors import BadInput
 
 MAX_DEPTH = 100
@@ -69,8 +71,6 @@ def _simpler(value: Any) -> Any:
         return dict(value)
     if isinstance(value, bytes | bytearray):
         return value.decode(errors="replace")
-    from pydantic_core import to_jsonable_python
-
     return to_jsonable_python(value, fallback=str)
 
 

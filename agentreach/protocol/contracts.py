@@ -5,6 +5,11 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
+# It takes most of a second to import beside JupyterLab.
+lazy from jsonschema import Draft202012Validator, SchemaError
+lazy from jsonschema.validators import validator_for
+lazy from referencing import Registry
+
 from agentreach.protocol.canonical import canonical_json
 from agentreach.protocol.errors import BadInput
 
@@ -16,11 +21,6 @@ def _validator(schema_json: str) -> Any:
 
 def validator_of(schema: dict[str, Any], registry: Any = None) -> Any:
     """A `$ref` can lead only to the schemas in `registry`."""
-    # Imported here because it takes most of a second beside JupyterLab.
-    from jsonschema import Draft202012Validator, SchemaError
-    from jsonschema.validators import validator_for
-    from referencing import Registry
-
     dialect = validator_for(schema, default=Draft202012Validator)
     try:
         dialect.check_schema(schema)

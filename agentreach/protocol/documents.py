@@ -21,9 +21,6 @@ _CHARACTERS_A_VALUE = 100
 """A long text counts as many values."""
 _NUMBER_SIGN = re.compile(r" #[A-Za-z-]{0,3}\d")
 
-Model = TypeVar("Model", bound=BaseModel)
-Items = TypeVar("Items")
-
 
 class Document(BaseModel):
     """A hand-written record. A misspelt key is an error, never a silently ignored setting."""
@@ -69,6 +66,8 @@ def split_names(value: Any) -> Any:
     return [value] if isinstance(value, int | float) else value
 
 
+# Not a `type` statement, which pydantic would name in the published schemas.
+Items = TypeVar("Items")
 Listed = Annotated[Items, BeforeValidator(split_names, json_schema_input_type=Any)]
 """Names that may also be written without brackets."""
 
@@ -123,7 +122,9 @@ def read_text(path: Path) -> str:
         raise BadInput(f"{path}: {error.strerror}") from None
 
 
-def read_yaml(path: Path, model: type[Model], *, many: bool = False) -> list[Model]:
+def read_yaml[Model: BaseModel](
+    path: Path, model: type[Model], *, many: bool = False
+) -> list[Model]:
     """Each document of the file as a `model`. With `many`, a document may be a list of them."""
     text = read_text(path)
     records = []
@@ -222,7 +223,9 @@ def _check_uncut(event: Any, text: str) -> None:
         raise _refuse(event, problem)
 
 
-def _validate_node(path: Path, node: yaml.Node, value: Any, model: type[Model]) -> Model:
+def _validate_node[Model: BaseModel](
+    path: Path, node: yaml.Node, value: Any, model: type[Model]
+) -> Model:
     try:
         return _built(model, plain(value))
     except ValidationError as error:
@@ -263,21 +266,21 @@ def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def read_json(path: Path, model: type[Model]) -> list[Model]:
+def read_json[Model: BaseModel](path: Path, model: type[Model]) -> list[Model]:
     """One record, or a list of them."""
     value = parse_json(read_text(path), path)
     entries = enumerate(value if isinstance(value, list) else [value], start=1)
     return [validate(model, entry, f"{path}, entry {number}") for number, entry in entries]
 
 
-def read_json_lines(path: Path, model: type[Model]) -> Iterator[Model]:
+def read_json_lines[Model: BaseModel](path: Path, model: type[Model]) -> Iterator[Model]:
     for number, line in enumerate(read_text(path).split("\n"), start=1):
         if line.strip():
             place = f"{path}, line {number}"
             yield validate(model, parse_json(line, place), place)
 
 
-def validate(model: type[Model], value: Any, place: str) -> Model:
+def validate[Model: BaseModel](model: type[Model], value: Any, place: str) -> Model:
     try:
         return _built(model, value)
     except ValidationError as error:
@@ -286,7 +289,7 @@ def validate(model: type[Model], value: Any, place: str) -> Model:
         raise BadInput(f"{place}: {error}") from None
 
 
-def _built(model: type[Model], value: Any) -> Model:
+def _built[Model: BaseModel](model: type[Model], value: Any) -> Model:
     try:
         return model.model_validate(value)
     except (OverflowError, RecursionError) as error:

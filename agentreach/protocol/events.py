@@ -4,9 +4,7 @@ Events are plain dictionaries because one is built for every step. A field that 
 unknown. Times are seconds since 1970 here, and UTC timestamps in the tables.
 """
 
-from typing import Annotated, Any, Literal, Required
-
-from typing_extensions import TypedDict
+from typing import Annotated, Any, Literal, Required, TypedDict
 
 from agentreach.protocol.messages import Role, StopReason
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from traceback import walk_tb
 from typing import Any
+lazy from email.utils import mktime_tz, parsedate_tz
 
 from agentreach.protocol.errors import ErrorCode
 
@@ -198,9 +199,7 @@ def _retry_after(headers: dict[str, str]) -> float | None:
     for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
         try:
             return max(0.0, float(headers[name]) / per_second)
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             continue
-    from email.utils import mktime_tz, parsedate_tz
-
     date = parsedate_tz(headers.get("retry-after", ""))
     return max(0.0, mktime_tz(date) - time.time()) if date else None

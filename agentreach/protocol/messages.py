@@ -24,12 +24,12 @@ class ToolCall:
     """What the model wrote, when that was not a JSON object. `args` is then empty."""
 
     @classmethod
-    def parse(cls, name: str, arguments: Any, id: str | None = None) -> "ToolCall":
+    def parse(cls, name: str, arguments: Any, id: str | None = None) -> ToolCall:
         """Build a call from arguments as providers give them: JSON text, an object or nothing."""
         if isinstance(arguments, str):
             try:
                 args = plain(json.loads(arguments.strip() or "{}"))
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 return cls(name, {}, id, arguments)
         else:
             args = plain(arguments)

@@ -12,6 +12,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+lazy import openpyxl
+lazy from openpyxl.utils import range_boundaries
+
 from agentreach.protocol.documents import MAX_FILE_BYTES, read_text
 from agentreach.protocol.errors import BadInput
 
@@ -149,8 +152,6 @@ def _are_rows(lines: list[str], separator: str, width: int) -> bool:
 
 
 def _worksheets(path: Path) -> Iterator[tuple[str, _Lines]]:
-    import openpyxl
-
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > MAX_FILE_BYTES:
@@ -176,15 +177,13 @@ def _sheet_rows(path: Path, saved: Any, typed: Any) -> list[list[str]]:
     rows, cells = [], 0
     for pair in zip(saved.iter_rows(), typed.iter_rows(), strict=True):
         _require_few(path, cells := cells + (len(pair[0]) or 1))
-        rows.append(list(map(_cell_text, *pair)))
+        rows.append(list(map(_cell_text, *pair, strict=True)))
     _fill_merged(saved, rows)
     return rows
 
 
 def _fill_merged(sheet: Any, rows: list[list[str]]) -> None:
     """A cell that is merged down several rows belongs to each, but only the first holds it."""
-    from openpyxl.utils import range_boundaries
-
     # openpyxl lists them only where it holds every cell in memory.
     with sheet._get_source() as source:
         ranges = re.findall(rb'<(?:\w+:)?mergeCell ref="(\w+:\w+)"', source.read())

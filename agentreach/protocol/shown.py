@@ -6,10 +6,9 @@ shown, so an agent process never loads it.
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-if TYPE_CHECKING:
-    import pandas as pd
+lazy import pandas as pd
 
 
 def find_view(name: str) -> Callable[..., Any]:
@@ -35,9 +34,7 @@ class Tabular(Shown):
 
     html_view = "pictures.text_html"
 
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
+    def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame(self._records())
 
     def _records(self) -> list[dict[str, Any]]:

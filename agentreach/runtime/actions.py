@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Sequence
-from typing import TypeVar
 
 from agentreach.protocol.errors import ErrorCode
 from agentreach.protocol.events import ToolCalled
@@ -17,8 +16,6 @@ from agentreach.tools.gateway import Tools
 from agentreach.tools.recording import is_replayable
 from agentreach.tools.results import FOUND_NOTHING, MAX_RESULT_CHARACTERS, Result
 from agentreach.tracing.transcript import Transcript
-
-Value = TypeVar("Value")
 
 _CUT_OFF = "Your reply was cut off, so none of its calls was run. Send them again, more briefly."
 
@@ -53,7 +50,7 @@ async def act(
     return events
 
 
-async def together(work: Sequence[Awaitable[Value]]) -> list[Value]:
+async def together[Value](work: Sequence[Awaitable[Value]]) -> list[Value]:
     """Run concurrently and let all finish, so that one that stops loses no sibling's step."""
     if len(work) == 1:
         return [await work[0]]
@@ -63,7 +60,7 @@ async def together(work: Sequence[Awaitable[Value]]) -> list[Value]:
     return results  # type: ignore[return-value]
 
 
-async def _caught(work: Awaitable[Value]) -> Value | BaseException:
+async def _caught[Value](work: Awaitable[Value]) -> Value | BaseException:
     try:
         return await work
     except (Stop, Exception) as stop:

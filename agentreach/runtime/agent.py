@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, is_dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentreach.models import Model, resolve_model
 from agentreach.protocol.canonical import fingerprint, plain
@@ -11,9 +11,9 @@ from agentreach.protocol.errors import BadInput
 from agentreach.runtime.context.budget import DEFAULT_BUDGET, Budget
 from agentreach.runtime.limits import NO_LIMITS, Limits
 from agentreach.tools.declaration import READ_PAGE, Tool
-
-if TYPE_CHECKING:
-    from agentreach.runtime.run import Run
+lazy from agentreach.runtime.loop import Conversation, describe
+lazy from agentreach.runtime.run import Run
+lazy from agentreach.runtime.versions import code_version
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ class Agent:
         # Found now, so that a mistake shows where it was made.
         _ = self.chat_model, self.limits
 
-    def but(self, **changes: Any) -> "Agent":
+    def but(self, **changes: Any) -> Agent:
         """A copy with some fields changed: `agent.but(instructions=new)`."""
         return replace(self, **changes)
 
@@ -80,8 +80,6 @@ class Agent:
 
     @cached_property
     def code_version(self) -> str:
-        from agentreach.runtime.versions import code_version
-
         functions = [tool.function for tool in self.tools]
         if stand_in := getattr(self.chat_model, "function", None):
             functions.append(stand_in)
@@ -99,14 +97,10 @@ class Agent:
         helpers = [model_identity(model) for model in self.models[1:]]
         return fingerprint(plain([*parts, self.limits, self.output_schema, budget, cuts, helpers]))
 
-    def describe(self, run: "Run") -> dict[str, Any]:
-        from agentreach.runtime.loop import describe
-
+    def describe(self, run: Run) -> dict[str, Any]:
         return describe(self, run)
 
-    async def execute(self, run: "Run") -> Any:
-        from agentreach.runtime.loop import Conversation
-
+    async def execute(self, run: Run) -> Any:
         return await Conversation(self, run).hold(run.turns)
 
 

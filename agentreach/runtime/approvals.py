@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable
 from typing import Annotated, Any
+lazy from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from pydantic import StringConstraints
 
@@ -118,8 +119,6 @@ def _pseudonymous(approval: Approval, run: Run) -> dict[str, Any]:
 
 
 def _post(url: str, body: dict[str, Any]) -> None:
-    from urllib.request import HTTPRedirectHandler, Request, build_opener
-
     # A redirect would turn the POST into a GET, and the lost request would count as pushed.
     redirects = HTTPRedirectHandler()
     redirects.redirect_request = lambda *_: None  # type: ignore[method-assign]

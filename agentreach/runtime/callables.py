@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from agentreach.models import Model, resolve_model
+from agentreach.process.signatures import signature_of
 from agentreach.process.threads import Job, block_on
 from agentreach.protocol.canonical import fingerprint, plain
 from agentreach.protocol.errors import BadInput, ErrorCode
@@ -56,7 +57,7 @@ class FunctionAgent:
         if not callable(self.function):
             raise BadInput(f"FunctionAgent takes a function, not {type(self.function).__name__}")
         try:
-            inspect.signature(self.function).bind("", **dict.fromkeys(self._extras))
+            signature_of(self.function).bind("", **dict.fromkeys(self._extras))
         except TypeError as error:
             raise BadInput(f"the function must take the request as its argument: {error}") from None
         title = getattr(self.function, "__name__", type(self.function).__name__)
@@ -84,7 +85,7 @@ class FunctionAgent:
 
     @cached_property
     def _extras(self) -> set[str]:
-        return {"history", "user"} & set(list(inspect.signature(self.function).parameters)[1:])
+        return {"history", "user"} & set(list(signature_of(self.function).parameters)[1:])
 
     def describe(self, run: Run) -> dict[str, Any]:
         if run.mode != "live" and not self.side_effect_free:

@@ -35,7 +35,7 @@ class Staged:
     def version_for(self, record: TaskRecord, parts: Parts) -> Runnable:
         raise NotImplementedError
 
-    def after_done(self, engine: "Engine", task_id: str) -> None:
+    def after_done(self, engine: Engine, task_id: str) -> None:
         """Called once a live task has been saved as done."""
 
 

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+lazy import structlog
+
 LEVEL_VARIABLE = "AGENTREACH_LOG"
 _FIELDS = ("task_id", "batch", "tool", "status", "model", "latency_ms", "attempts", "error_code")
 _MORE_FIELDS = ("from_state", "to_state", "reason", "facts", "input_tokens", "output_tokens")
@@ -22,8 +24,6 @@ def enable_from_environment() -> None:
 
 @cache
 def _json_logger() -> Any:
-    import structlog
-
     return structlog.wrap_logger(
         logger,
         processors=[

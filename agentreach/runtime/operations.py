@@ -20,6 +20,7 @@ from agentreach.state.store import FINISHED, TaskRecord
 from agentreach.tools.approvals import requests_of
 from agentreach.tools.intents import intents_of
 from agentreach.tools.results import Result
+lazy from agentreach.runtime.workflows.steering import enforce_deadlines, move
 
 OPERATOR = User("operator")
 
@@ -89,8 +90,6 @@ class Tasks:
         data: Mapping[str, Any] | None = None,
     ) -> Task:
         """Put a workflow's task in any of its states, with `data` added. Then resume it."""
-        from agentreach.runtime.workflows.steering import move
-
         return move(self._engine, task_id, state, by, reason, {} if data is None else data)
 
     def cancel(self, task_id: str, *, by: User = OPERATOR, reason: str = "") -> Task:
@@ -151,8 +150,6 @@ class Tasks:
 
         `due` names the waiting tasks that a resume would now take further.
         """
-        from agentreach.runtime.workflows.steering import enforce_deadlines
-
         now = time.time()
         return {
             "expired": expire(self._store, self._engine.settings, now),

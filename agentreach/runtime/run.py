@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from agentreach.pricing import PriceList
 from agentreach.privacy.redactor import Redactor
@@ -38,8 +38,6 @@ from agentreach.tools.policy import Policy
 from agentreach.tools.recording import Recording
 from agentreach.tracing.inbox import InboxWriter
 from agentreach.tracing.transcript import message_of
-
-Work = TypeVar("Work", Decided, ToolCalled)
 
 TRANSITIONS_A_RUN = 1_000_000
 PLACE = "place"
@@ -78,13 +76,13 @@ class Runnable(Protocol):
     def fingerprint(self) -> str:
         """Changes with anything that could change its behaviour, so that a replay is not mixed."""
 
-    def describe(self, run: "Run") -> dict[str, Any]:
+    def describe(self, run: Run) -> dict[str, Any]:
         """For the task's start event: `model`, the versions, and any `attributes`.
 
         Raises `BadInput` if the task could not run. Nothing has been saved yet.
         """
 
-    async def execute(self, run: "Run") -> Any:
+    async def execute(self, run: Run) -> Any:
         """Do the task from its beginning, and return its redacted output.
 
         It is called again on every resume, and must then ask for the same steps at the same
@@ -100,7 +98,7 @@ class Setup:
     cap: SpendingCap | None = None
     on_text: Callable[[str], object] | None = None
     """Given the main thread's replies as they are written."""
-    before_end: Callable[["Run", TaskRecord], Awaitable[None]] | None = None
+    before_end: Callable[[Run, TaskRecord], Awaitable[None]] | None = None
     """Called with the outcome before it is saved, to score it."""
 
 
@@ -174,7 +172,7 @@ class Run:
     def has_step(self, thread: str, position: int) -> bool:
         return f"step:{step_id(thread, position)}" in self.journal.entries
 
-    async def step(
+    async def step[Work: (Decided, ToolCalled)](
         self, thread: str, position: int, produce: Callable[[], Awaitable[Work]]
     ) -> Work:
         """The step at this place: from the journal if it is there, or else produced and saved."""

@@ -38,7 +38,7 @@ class Task(Shown):
     batch: str = ""
 
     @classmethod
-    def of(cls, record: TaskRecord) -> "Task":
+    def of(cls, record: TaskRecord) -> Task:
         data = record.data
         # A workflow's task that waits for review keeps the failure that sent it there.
         needs = data.get("waiting_for", [])

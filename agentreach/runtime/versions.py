@@ -1,5 +1,6 @@
 """A version for code that declares none."""
 
+import dis
 import inspect
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -10,6 +11,8 @@ from typing import Any
 
 from agentreach.protocol.canonical import digest
 from agentreach.protocol.messages import ToolCall
+
+_LOADS = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")
 
 
 def code_version(functions: Iterable[Callable[..., Any]]) -> str:
@@ -41,9 +44,11 @@ def _constant(value: Any, depth: int) -> str:
 
 def _code_text(code: CodeType) -> str:
     """Names and constants, not bytecode, which differs between Python versions."""
+    # Small numbers and the commonest constants are in the instructions, not in `co_consts`.
+    loaded = (step.argval for step in dis.get_instructions(code) if step.opname in _LOADS)
     constants = [
         _code_text(value) if isinstance(value, CodeType) else repr(value)
-        for value in code.co_consts
+        for value in loaded
         if isinstance(value, CodeType | str | int | float)
     ]
     return f"{code.co_qualname}{code.co_names}{constants}"

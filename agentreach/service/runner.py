@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import replace
 from hashlib import sha256
-from typing import Any, TypeVar
+from typing import Any
 
 from agentreach.process.loading import load_object
 from agentreach.protocol.canonical import digest, dump_json
@@ -26,7 +26,6 @@ from agentreach.tools.intents import intents_of
 from agentreach.workers.readiness import queue_of
 from agentreach.workspace import Workspace
 
-Value = TypeVar("Value")
 Work = Callable[[], Coroutine[Any, Any, Task]]
 
 POLL_SECONDS = 0.1
@@ -68,10 +67,10 @@ class Runner:
         while True:
             try:
                 self._loop.run_forever()
-            except (SystemExit, KeyboardInterrupt):
+            except SystemExit, KeyboardInterrupt:
                 logger.error("a task's own code tried to end the process")
 
-    async def do(
+    async def do[Value](
         self, work: Coroutine[Any, Any, Value], patience: float | None = STALLED_SECONDS
     ) -> Value:
         """If a lost store or a task's code holds the loop up, the work is refused, not begun."""
@@ -146,7 +145,7 @@ class Runner:
             record = self._store.get(task_id)
             if record and self.runs(record) and is_answered(self._store, record):
                 await self.resume(record)
-        except (Refused, TaskBusy):
+        except Refused, TaskBusy:
             pass
         except AgentreachError as error:
             logger.warning("cannot wake task %s: %s", task_id, error)

@@ -51,7 +51,7 @@ class Sweeper:
         try:
             if await self._runner.do(self._resume(record)):
                 self._own.taken_up.labels(record.status).inc()
-        except (Refused, TaskBusy):
+        except Refused, TaskBusy:
             pass
         except BadInput as error:
             self._left_alone.add((record.id, record.fence))

@@ -7,13 +7,10 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from agentreach.protocol.errors import StoreError
 from agentreach.state.address import Address
-
-Connection = TypeVar("Connection")
-Value = TypeVar("Value")
 
 PATIENCE_SECONDS = 30.0
 CONNECT_SECONDS = 5
@@ -30,7 +27,7 @@ def new_receipt() -> str:
     return os.urandom(RECEIPT_LENGTH // 2).hex()
 
 
-class Link(ABC, Generic[Connection]):
+class Link[Connection](ABC):
     errors: tuple[type[Exception], ...]
     """What the driver raises."""
 
@@ -57,7 +54,7 @@ class Link(ABC, Generic[Connection]):
         self._pid = os.getpid()
         weakref.finalize(self, _close_all, self._idle, self.close, self._pid)
 
-    def call(self, work: Callable[[Connection], Value]) -> Value:
+    def call[Value](self, work: Callable[[Connection], Value]) -> Value:
         """Do `work`, which must be safe to repeat: a lost connection hides whether it was done."""
         if self._pid != os.getpid():
             _inherited.extend(self._idle)
@@ -77,7 +74,7 @@ class Link(ABC, Generic[Connection]):
                 self._give_up_at = None
                 return value
 
-    def _once(self, work: Callable[[Connection], Value]) -> Value:
+    def _once[Value](self, work: Callable[[Connection], Value]) -> Value:
         with self._room:
             try:
                 connection = self._idle.pop()

@@ -74,7 +74,7 @@ class _PostgresLink(Link[Connection]):
     def connect(self) -> Connection:
         try:
             options: dict[str, Any] = _CONNECTION_DEFAULTS | conninfo_to_dict(self.address.url)
-        except (psycopg.ProgrammingError, UnicodeError):
+        except psycopg.ProgrammingError, UnicodeError:
             raise unreadable_url() from None
         db = psycopg.connect(autocommit=True, cursor_factory=psycopg.RawCursor, **options)
         db.execute(_SESSION)

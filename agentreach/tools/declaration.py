@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, update_wrapper
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+from agentreach.process.signatures import signature_of
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.messages import ToolDefinition
 from agentreach.protocol.users import User, name_set
-
-if TYPE_CHECKING:
-    from agentreach.process.slots import Slots
-    from agentreach.tools.parameters import Parameters
+lazy from agentreach.process.slots import Slots
+lazy from agentreach.tools.parameters import Parameters, SignatureParameters
 
 Effect = Literal["read", "write"]
+type _SlotsInUse = dict[tuple[bool, int], Slots]
 
 READ_PAGE = "read_result_page"
 """The context budget's own tool."""
@@ -79,7 +79,7 @@ class Contract:
                 raise BadInput(f"a tool's {name} is True or False, not {value!r}")
 
 
-direct_calls: ContextVar[Callable[["Tool", tuple[Any, ...], dict[str, Any]], Any] | None] = (
+direct_calls: ContextVar[Callable[[Tool, tuple[Any, ...], dict[str, Any]], Any] | None] = (
     ContextVar("direct_calls", default=None)
 )
 """Set while a task wants a say in tools that Python code calls itself."""
@@ -95,7 +95,7 @@ class Tool:
     contract: Contract
     name: str
     description: str
-    slots: dict[tuple[bool, int], "Slots"] = field(default_factory=dict, init=False)
+    slots: _SlotsInUse = field(default_factory=dict, init=False)
     """The concurrency limits in use, kept apart for live tasks and the rest."""
 
     def __post_init__(self) -> None:
@@ -106,10 +106,8 @@ class Tool:
         update_wrapper(self, self.function, updated=())
 
     @cached_property
-    def parameters(self) -> "Parameters":
+    def parameters(self) -> Parameters:
         # Built on first use: pydantic takes longer to start than all the rest of a declaration.
-        from agentreach.tools.parameters import SignatureParameters
-
         return SignatureParameters(self.name, self.function)
 
     @cached_property
@@ -195,7 +193,7 @@ def tool(
 
     def declare(function: Callable[..., Any]) -> Tool:
         title = name or getattr(function, "__name__", "")
-        for parameter in inspect.signature(function).parameters.values():
+        for parameter in signature_of(function).parameters.values():
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise BadInput(f"{title}: a model can only fill named parameters, not {parameter}")
         return Tool(function, contract, title, description or inspect.getdoc(function) or "")

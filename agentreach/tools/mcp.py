@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from agentreach.dialects.calls import safe_name
 from agentreach.protocol.documents import suggest
@@ -15,9 +15,7 @@ from agentreach.protocol.failures import NotSent, ToolError
 from agentreach.protocol.users import name_set
 from agentreach.tools.declaration import Partial, Tool, ToolContext, tool
 from agentreach.tools.schemas import SchemaParameters
-
-if TYPE_CHECKING:
-    from agentreach.tools.mcp_connection import Connection
+lazy from agentreach.tools.mcp_connection import Connection
 
 IDEMPOTENCY_KEY = "agentreach/idempotencyKey"
 USER = "agentreach/user"
@@ -30,7 +28,7 @@ _CONTEXT = "_agentreach_context"
 class McpTools(list[Tool]):
     """A list of tools. The server is stopped by `close`, by a `with` block, or at exit."""
 
-    def __init__(self, tools: Iterable[Tool], connection: "Connection") -> None:
+    def __init__(self, tools: Iterable[Tool], connection: Connection) -> None:
         super().__init__(tools)
         self._connection = connection
 
@@ -90,7 +88,7 @@ def mcp_tools(
     return McpTools(tools, connection)
 
 
-def _connection(server: Any, env: Any, cwd: Any, headers: Any, seconds: float) -> "Connection":
+def _connection(server: Any, env: Any, cwd: Any, headers: Any, seconds: float) -> Connection:
     try:
         from agentreach.tools.mcp_connection import Address, Connection
     except ModuleNotFoundError as error:
@@ -116,7 +114,7 @@ def _words(command: str) -> list[str]:
     return [word.strip('"') for word in words] if os.name == "nt" else words
 
 
-def _listed(connection: "Connection") -> dict[str, Any]:
+def _listed(connection: Connection) -> dict[str, Any]:
     try:
         return {listed.name: listed for listed in connection.list_tools()}
     except (NotSent, BadInput) as error:
@@ -126,7 +124,7 @@ def _listed(connection: "Connection") -> dict[str, Any]:
         raise BadInput(f"{connection.address.label} did not list its tools: {problem}") from None
 
 
-def _declare(connection: "Connection", listed: Any, keywords: Any, send_user: bool) -> Tool:
+def _declare(connection: Connection, listed: Any, keywords: Any, send_user: bool) -> Tool:
     def call(**_arguments: Any) -> Any:
         context: ToolContext | None = _arguments.pop(_CONTEXT, None)
         meta: dict[str, Any] = {}

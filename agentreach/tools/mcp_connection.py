@@ -36,8 +36,8 @@ _REFUSALS = {types.PARSE_ERROR, types.INVALID_REQUEST, types.METHOD_NOT_FOUND, t
 _TELLS_CRASHES_APART = "2026-07-28"
 _INNER_CRASH = re.compile("Error (executing tool|reading resource|creating resource)")
 
-_sessions: set["_Session"] = set()
-_connecting: dict["Connection", threading.Lock] = {}
+_sessions: set[_Session] = set()
+_connecting: dict[Connection, threading.Lock] = {}
 
 
 @dataclass(frozen=True, repr=False)

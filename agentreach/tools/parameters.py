@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from annotationlib import ForwardRef
 from collections.abc import Callable
 from typing import Annotated, Any, Protocol, get_args
 
@@ -15,6 +16,7 @@ from pydantic import (
 )
 from pydantic.json_schema import GenerateJsonSchema
 
+from agentreach.process.signatures import signature_of
 from agentreach.protocol.canonical import plain
 from agentreach.protocol.documents import describe
 from agentreach.protocol.errors import BadInput
@@ -69,7 +71,7 @@ class SignatureParameters:
 
     def _for_the_model(self, function: Callable[..., Any]) -> list[inspect.Parameter]:
         parameters = []
-        for parameter in inspect.signature(function, eval_str=True).parameters.values():
+        for parameter in _resolved_signature(function).parameters.values():
             if ToolContext in (parameter.annotation, *get_args(parameter.annotation)):
                 self.context_name = parameter.name
             else:
@@ -92,6 +94,17 @@ class SignatureParameters:
         return keywords, self._defaults | _with_hidden_values(args, plain(given), given)
 
 
+def _resolved_signature(function: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(function, eval_str=True)
+    except NameError:
+        # The return type needs no schema, so it alone may be unknown here.
+        signature = signature_of(function)
+        if any(isinstance(p.annotation, str | ForwardRef) for p in signature.parameters.values()):
+            raise
+        return signature
+
+
 def _model_of(name: str, parameters: list[inspect.Parameter]) -> type[BaseModel]:
     # Aliases let a parameter have any name, such as `schema` or `_id`.
     fields: dict[str, Any] = {
@@ -111,7 +124,7 @@ def _with_hidden_values(sent: Any, shown: Any, valid: Any) -> Any:
             key: _with_hidden_values(sent.get(key), shown[key], valid[key]) for key in valid
         }
     if isinstance(sent, list) and isinstance(valid, list) and len(sent) == len(valid):
-        return list(map(_with_hidden_values, sent, shown, valid))
+        return list(map(_with_hidden_values, sent, shown, valid, strict=False))
     return sent if hasattr(valid, "get_secret_value") else shown
 
 

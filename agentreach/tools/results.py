@@ -52,7 +52,7 @@ class Result:
     """In a recording: when the result arrived, in seconds from the task's start."""
 
     @classmethod
-    def of(cls, returned: Any) -> "Result":
+    def of(cls, returned: Any) -> Result:
         """From whatever a tool returned. The call has succeeded even if that cannot be used."""
         try:
             if isinstance(returned, Partial):
@@ -62,12 +62,12 @@ class Result:
             return _withheld(f"it cannot be written as JSON ({type(error).__name__})")
 
     @classmethod
-    def refusal(cls, code: ErrorCode, error: str) -> "Result":
+    def refusal(cls, code: ErrorCode, error: str) -> Result:
         """The gateway's own answer to a call that never ran."""
         return cls(code=code, error=error, answered_by="gateway")
 
     @classmethod
-    def parse(cls, text: str) -> "Result":
+    def parse(cls, text: str) -> Result:
         """The inverse of `text`. Anything else is kept verbatim."""
         try:
             fields = json.loads(text)
@@ -80,12 +80,12 @@ class Result:
                 fields.get("note"),
                 fields.get("repeat", False),
             )
-        except (ValueError, KeyError, TypeError, RecursionError):
+        except ValueError, KeyError, TypeError, RecursionError:
             return cls(verbatim=text)
         return result if result.text == text else cls(verbatim=text)
 
     @classmethod
-    def of_step(cls, step: Mapping[str, Any]) -> "Result":
+    def of_step(cls, step: Mapping[str, Any]) -> Result:
         """The whole result of a tool call's step, however much of it the model was shown."""
         result = cls.parse(step.get("whole") or step["text"])
         result.thread, result.clock = step["thread"], step.get("clock")
@@ -116,7 +116,7 @@ class Result:
             text += ',"repeat":true'
         return f'{text},"note":{dump_json(self.note)}}}' if self.note else f"{text}}}"
 
-    def redacted(self, vault: Vault) -> "Result":
+    def redacted(self, vault: Vault) -> Result:
         """Fails closed: what cannot be redacted is withheld."""
         try:
             return Result(
@@ -136,7 +136,7 @@ class Result:
         except Exception:
             return self.withheld(ErrorCode.ERR_REDACTION_FAILED, "it could not be redacted")
 
-    def withheld(self, code: ErrorCode, why: str) -> "Result":
+    def withheld(self, code: ErrorCode, why: str) -> Result:
         """The same outcome without its content. A success stays one, or a write would be resent."""
         if self.code:
             return replace(self, data=None, missing=None, verbatim=None, error=f"Withheld: {why}.")

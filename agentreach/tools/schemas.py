@@ -7,6 +7,9 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
+lazy from jsonschema import Draft202012Validator, validators
+lazy from referencing import Registry
+
 from agentreach.protocol.canonical import plain
 from agentreach.tools.parameters import InvalidArguments, schema_defaults
 
@@ -36,9 +39,6 @@ class SchemaParameters:
 
     @cached_property
     def _validator(self) -> Any:
-        from jsonschema import Draft202012Validator, validators
-        from referencing import Registry
-
         kind = validators.validator_for(self.schema, Draft202012Validator)
         strict_pattern = kind.VALIDATORS["pattern"]
 

@@ -19,12 +19,12 @@ MOST_CALLS = 5000
 class Node:
     """A message, and so the context that ends with it."""
 
-    parent: "Node | None" = None
+    parent: Node | None = None
     depth: int = 0
     step: Any = None
     redacted: Any = None
     unanswered: Sequence[ToolCall] = ()
-    children: "dict[Key, Node]" = field(default_factory=dict)
+    children: dict[Key, Node] = field(default_factory=dict)
 
 
 class ContextTree:

@@ -19,7 +19,7 @@ from agentreach.protocol.lines import dump_line
 
 FULL_BYTES = 64 * 2**20
 
-_writers: "weakref.WeakSet[InboxWriter]" = weakref.WeakSet()
+_writers: weakref.WeakSet[InboxWriter] = weakref.WeakSet()
 
 
 def _new_file(folder: Path) -> Path:

@@ -11,6 +11,7 @@ from typing import Any
 
 import duckdb
 from duckdb import DuckDBPyConnection as Connection
+lazy from pydantic import TypeAdapter
 
 from agentreach.process.progress import waiting
 from agentreach.protocol.canonical import digest, dump_json
@@ -184,7 +185,7 @@ def _stage(db: Connection, chunk: _Chunk) -> list[tuple[str, bytes]]:
     try:
         _read_into_stage(db, [data for _, data in chunk.parts])
         return []
-    except (duckdb.InvalidInputException, duckdb.ConversionException):
+    except duckdb.InvalidInputException, duckdb.ConversionException:
         lines = [(name, line) for name, data in chunk.parts for line in data.split(b"\n") if line]
         verdicts = [(name, line, _is_event(line)) for name, line in lines]
         _read_into_stage(db, [line + b"\n" for _, line, good in verdicts if good])
@@ -211,8 +212,6 @@ def _read_into_stage(db: Connection, parts: list[bytes]) -> None:
 
 @cache
 def _event_adapter() -> Any:
-    from pydantic import TypeAdapter
-
     return TypeAdapter(Event)
 
 

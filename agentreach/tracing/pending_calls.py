@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count
-from typing import TYPE_CHECKING
 
 from agentreach.protocol.messages import ToolCall
 from agentreach.tracing.context_tree import ContextTree, Node
+lazy from agentreach.tracing.observed import ToolRun
 
-if TYPE_CHECKING:
-    from agentreach.tracing.observed import ToolRun
+type _Run = ToolRun
 
 
 @dataclass(slots=True, eq=False)
@@ -19,7 +18,7 @@ class Pending:
     redacted: ToolCall
     thread: ContextTree
     decision: Node | None = None
-    run: "ToolRun | None" = None
+    run: _Run | None = None
 
 
 class PendingCalls:
@@ -44,7 +43,7 @@ class PendingCalls:
         same_id = [pending for pending in self._with_id(call) if pending.run is None]
         return _best(same_id, call) or _best(self._not_run, call)
 
-    def set_run(self, pending: Pending, run: "ToolRun") -> None:
+    def set_run(self, pending: Pending, run: ToolRun) -> None:
         pending.run = run
         del self._not_run[pending]
         self._ran[pending.thread].add(pending)

@@ -5,9 +5,11 @@ import sys
 import threading
 import warnings
 from pathlib import Path
+lazy import subprocess
 
 from agentreach.process.threads import Job, after_fork
 from agentreach.tracing.inbox import InboxWriter
+lazy from agentreach.tracing.store import TraceStore
 
 MOST_OPEN_WORKSPACES = 64
 _LOAD = f"import sys, {__name__} as recorder; recorder._load(recorder.Path(sys.argv[1]))"
@@ -30,8 +32,6 @@ def recorder_for(folder: Path) -> InboxWriter:
 
 
 def _load(folder: Path) -> None:
-    from agentreach.tracing.store import TraceStore
-
     try:
         TraceStore(folder).load()
     except Exception as error:
@@ -42,10 +42,8 @@ def _load(folder: Path) -> None:
 
 def _load_in_another_process(folder: Path) -> None:
     """A load takes hundreds of megabytes, and the allocator would keep many of them."""
-    import subprocess
-
     # -P: a file in the current folder must not stand in for a library.
-    command = [sys.executable, "-P", "-c", _LOAD, folder]
+    command = [sys.executable, "-P", "-c", _LOAD, str(folder)]
     # In a session of its own, so that a Ctrl-C which is meant for the program leaves it alone.
     loader = subprocess.run(
         command, input=b"", capture_output=True, check=False, start_new_session=True

@@ -4,18 +4,16 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import duckdb
 from duckdb import DuckDBPyConnection as Connection
+lazy import pandas as pd
 
 from agentreach.process.progress import waiting
 from agentreach.protocol.documents import suggest
 from agentreach.protocol.errors import BadInput, StoreError, require_name
 from agentreach.tracing import access, connections, inbox, loader, schema
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 Row = dict[str, Any]
@@ -139,7 +137,7 @@ class TraceStore:
         with self.connect() as db:
             return rows(db, sql, parameters)
 
-    def frame(self, sql: str, parameters: Parameters = None) -> "pd.DataFrame":
+    def frame(self, sql: str, parameters: Parameters = None) -> pd.DataFrame:
         with self.connect() as db:
             return db.execute(sql, parameters).df()
 

@@ -37,7 +37,7 @@ class Preamble:
     tools_hash: str | None
 
     @classmethod
-    def of(cls, instructions: str | None, tools: Sequence[ToolDefinition] | None) -> "Preamble":
+    def of(cls, instructions: str | None, tools: Sequence[ToolDefinition] | None) -> Preamble:
         tools_json = "" if tools is None else canonical_json([tool.to_json() for tool in tools])
         return cls(
             instructions or "",

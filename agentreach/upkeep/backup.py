@@ -128,7 +128,7 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         fields: Any = json.loads((folder / MANIFEST).read_bytes())
         require_version(folder, int(fields["version"]), BACKUP_VERSION)
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         raise BadInput(f"{folder} is not a backup: it has no readable {MANIFEST}") from None
     manifest = validate(Manifest, fields, str(folder / MANIFEST))
     require_version(folder, manifest.state_version)

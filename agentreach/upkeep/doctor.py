@@ -20,6 +20,7 @@ from agentreach.tracing.store import TraceStore
 from agentreach.upkeep.outcome import Outcome, count
 from agentreach.workers.forwarding import BOX, is_collector
 from agentreach.workers.readiness import queue_of
+lazy from agentreach.workers.queue import Queues
 
 Status = Literal["ok", "warning", "failed"]
 Findings = Iterator[tuple[Status, str]]
@@ -149,8 +150,6 @@ class Doctor:
         wanted = set(filter(None, map(queue_of, self._unheld)))
         if not (wanted or os.environ.get("TEMPORAL_ADDRESS")):
             return
-        from agentreach.workers.queue import Queues
-
         queues = Queues(engine.store, engine.settings.lease_seconds)
         for queue in sorted(wanted or {"default"}):
             workers = block_on(queues.workers(queue))

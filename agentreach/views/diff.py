@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import groupby
-from typing import TypeVar
 
 from agentreach.analysis import wording as say
 from agentreach.analysis.diff.cases import NO_SPLIT, CaseDiff
@@ -29,8 +28,6 @@ from agentreach.views.html import (
     tiles,
 )
 from agentreach.views.summary import stand_in
-
-Item = TypeVar("Item")
 
 GROUPS_SHOWN = 8
 MOST_GROUPS = 100
@@ -162,7 +159,9 @@ def _flipped(result: Diff) -> Iterator[Content]:
         yield remark(prose(f"{left:,} more are left out for size: see `diff.to_frame()`."))
 
 
-def fitting(items: Sequence[Item], write: Callable[[Item], Markup], budget: int) -> list[Markup]:
+def fitting[Item](
+    items: Sequence[Item], write: Callable[[Item], Markup], budget: int
+) -> list[Markup]:
     """The HTML of as many of the first items as fit in `budget` bytes."""
     written = []
     for markup in map(write, items):

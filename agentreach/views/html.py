@@ -9,7 +9,7 @@ from markupsafe import Markup as Markup
 from markupsafe import escape
 
 Tone = Literal["good", "bad", "warn", "plain"]
-Content = str | int | None | Iterable["Content"]
+type Content = str | int | Iterable[Content] | None
 
 
 def joined(content: Content) -> Markup:

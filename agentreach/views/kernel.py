@@ -10,6 +10,10 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+lazy from jupyter_client.kernelspec import KernelSpec
+lazy from jupyter_client.manager import AsyncKernelManager
+lazy from jupyter_core.utils import run_sync
+
 _LAUNCH = (
     # The workspace's own modules must not shadow the kernel's. IPython adds the folder back later.
     "import sys; sys.path[:] = filter(None, sys.path);"
@@ -41,10 +45,6 @@ def load_nbformat() -> None:
 @contextmanager
 def own_kernel(folder: Path) -> Iterator[Any]:
     """Yield the manager of a kernel that is starting in `folder`, and end the kernel afterwards."""
-    from jupyter_client.kernelspec import KernelSpec
-    from jupyter_client.manager import AsyncKernelManager
-    from jupyter_core.utils import run_sync
-
     argv = [sys.executable, "-c", _LAUNCH, "-f", "{connection_file}"]
     clients = []
 

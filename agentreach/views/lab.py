@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+lazy from jupyterlab.labapp import LabApp
+
 # By default JupyterLab asks the internet for news, updates and extensions.
 _OFFLINE = (
     "--LabApp.news_url=None",
@@ -13,8 +15,6 @@ _OFFLINE = (
 
 def serve(workspace: Path, notebook: str, options: Sequence[str]) -> None:
     """Returns when the server stops. It listens on loopback and wants a token, as Jupyter does."""
-    from jupyterlab.labapp import LabApp
-
     place = [
         f"--ServerApp.root_dir={workspace}",
         f"--LabApp.default_url=/lab/tree/notebooks/{notebook}.ipynb",

@@ -26,8 +26,8 @@ class Slot:
     x: float = 0.0
     """Of its centre, as is `y`."""
     y: float = 0.0
-    above: list["Slot"] = field(default_factory=list)
-    below: list["Slot"] = field(default_factory=list)
+    above: list[Slot] = field(default_factory=list)
+    below: list[Slot] = field(default_factory=list)
     room: float = 0.0
     """Kept free on each side, for a loop."""
 

@@ -6,6 +6,7 @@ from typing import Any
 import duckdb
 from IPython.core.error import UsageError
 from IPython.core.getipython import get_ipython
+lazy import pandas as pd
 
 from agentreach.protocol.errors import AgentreachError
 
@@ -19,8 +20,6 @@ def keep_dollars_as_text(shell: Any = None) -> None:
 
 
 def _html(frame: Any) -> Any:
-    import pandas as pd
-
     with pd.option_context("display.html.use_mathjax", False):
         return frame._repr_html_()
 

@@ -3,15 +3,16 @@
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import nbformat
+lazy import papermill
+lazy from nbformat import NotebookNode
 
 from agentreach.process.progress import waiting
 from agentreach.protocol.documents import read_text, suggest
 from agentreach.protocol.errors import AgentreachError, BadInput
 from agentreach.views.kernel import load_nbformat, own_kernel
-
-if TYPE_CHECKING:
-    from nbformat import NotebookNode
 
 
 class NotebookFailed(AgentreachError):
@@ -47,13 +48,11 @@ def check_notebook(workspace: Path, name: str | os.PathLike[str]) -> Path:
     return path
 
 
-def execute(source: Path, target: Path, parameters: dict[str, Any], folder: Path) -> "NotebookNode":
+def execute(source: Path, target: Path, parameters: dict[str, Any], folder: Path) -> NotebookNode:
     """Run a notebook with papermill in this interpreter's kernel, working in `folder`."""
     with waiting(f"Running {source.name}"), own_kernel(folder) as kernel:
         # Imported here, so that these seconds pass while the kernel starts.
         load_nbformat()
-        import papermill
-
         notebook = _read(source)
         try:
             executed: NotebookNode = papermill.execute_notebook(
@@ -74,10 +73,8 @@ def execute(source: Path, target: Path, parameters: dict[str, Any], folder: Path
     return executed
 
 
-def _read(path: Path) -> "NotebookNode":
+def _read(path: Path) -> NotebookNode:
     load_nbformat()
-    import nbformat
-
     text = read_text(path)
     try:
         notebook: NotebookNode = nbformat.reads(text, 4)  # type: ignore[no-untyped-call]
@@ -89,7 +86,7 @@ def _read(path: Path) -> "NotebookNode":
     return notebook
 
 
-def _name_cell(source: Path, notebook: "NotebookNode", error: Any) -> str:
+def _name_cell(source: Path, notebook: NotebookNode, error: Any) -> str:
     sources = [cell.source for cell in notebook.cells]
     cell = f"cell {sources.index(error.source) + 1}" if error.source in sources else "a cell"
     first_line = error.source.strip().partition("\n")[0]

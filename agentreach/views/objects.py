@@ -1,15 +1,14 @@
 """The HTML of what running and replaying return. They are read by their public attributes."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import pandas as pd
 
 from agentreach.analysis import wording as say
 from agentreach.views.html import Markup, badge, card, notice, prose, remark, table, tag, tiles
 from agentreach.views.steps import one_line
 from agentreach.views.trace import TONES, outcome_badge
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 CASES_SHOWN = 10
 TAGS_SHOWN = 12
@@ -29,9 +28,7 @@ def task(result: Any) -> Markup:
     )
 
 
-def one_row(result: Any) -> "pd.DataFrame":
-    import pandas as pd
-
+def one_row(result: Any) -> pd.DataFrame:
     return pd.json_normalize([result.to_json()], max_level=0)
 
 

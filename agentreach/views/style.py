@@ -5,6 +5,7 @@ from html import escape
 from typing import Any
 
 import plotly.graph_objects as go
+lazy from IPython.display import display_html
 
 from agentreach.analysis.wording import shortened
 
@@ -47,8 +48,6 @@ _TEMPLATE = {
 
 class Chart(go.Figure):  # type: ignore[misc]
     def _ipython_display_(self) -> None:
-        from IPython.display import display_html
-
         display_html(THEMED_TEXT, raw=True)  # type: ignore[no-untyped-call]
         super()._ipython_display_()
 

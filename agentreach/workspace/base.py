@@ -3,7 +3,8 @@
 import os
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+lazy import pandas as pd
 
 from agentreach.pricing import PriceList
 from agentreach.privacy.redactor import Redactor, load_key
@@ -11,11 +12,7 @@ from agentreach.process.files import private_folder
 from agentreach.protocol.errors import BadInput
 from agentreach.tracing.recorder import recorder_for
 from agentreach.workspace.settings import read_settings
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from agentreach.tracing.store import Parameters, TraceStore
+lazy from agentreach.tracing.store import Parameters, TraceStore
 
 FOLDERS = ("traces", "cases", "schemas", "notebooks", "reports")
 
@@ -47,12 +44,10 @@ class WorkspaceBase:
         return Redactor(load_key(self.private), self.settings.privacy)
 
     @cached_property
-    def traces(self) -> "TraceStore":
-        from agentreach.tracing.store import TraceStore
-
+    def traces(self) -> TraceStore:
         return TraceStore(self.path / "traces")
 
-    def sql(self, query: str, parameters: "Parameters" = None) -> "pd.DataFrame":
+    def sql(self, query: str, parameters: Parameters = None) -> pd.DataFrame:
         """Query the trace tables. `parameters` fill `?` or `$name` placeholders."""
         with self.traces.asking(query, parameters) as result:
             return result.df()

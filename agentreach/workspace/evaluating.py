@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
+from typing import Any, TypedDict, Unpack, cast
 
 from agentreach.process.loading import load_object
 from agentreach.process.threads import block_on
@@ -11,15 +11,26 @@ from agentreach.protocol.errors import BadInput
 from agentreach.protocol.users import User, name_set
 from agentreach.runtime.run import Runnable
 from agentreach.workspace.running import Running
+lazy from agentreach.evaluation.batches import Batch, Options
+lazy from agentreach.evaluation.case_sets import Cases, CaseSet, file_for, load_cases
+lazy from agentreach.evaluation.decision_replay import Swaps, decision_jobs
+lazy from agentreach.evaluation.forgetting import forget
+lazy from agentreach.evaluation.fork import UNCHANGED, Fork
+lazy from agentreach.evaluation.outcome import Replayed
+lazy from agentreach.evaluation.promotion import choose_tasks, promote_to_file
+lazy from agentreach.evaluation.replay import Fallbacks, case_jobs, setting_of
+lazy from agentreach.evaluation.rescore import rescore
+lazy from agentreach.evaluation.scoring import Scorer, Scoring
+lazy from agentreach.models import Model, resolve_model
+lazy from agentreach.runtime.agent import Agent
+lazy from agentreach.state.spool import Spool
+lazy from agentreach.tracing.reading import read_task
+lazy from agentreach.workspace import Workspace
 
-if TYPE_CHECKING:
-    from agentreach.evaluation.case_sets import Cases, CaseSet
-    from agentreach.evaluation.outcome import Replayed
-    from agentreach.evaluation.replay import Fallbacks
-    from agentreach.evaluation.scoring import Scorer, Scoring
-    from agentreach.models import Model
-    from agentreach.runtime.agent import Agent
-    from agentreach.workspace import Workspace
+type _Agent = Agent | str
+type _Cases = Cases
+type _Model = Model | str
+type _Scorer = Scorer | str
 
 
 class BatchOptions(TypedDict, total=False):
@@ -38,13 +49,13 @@ class BatchOptions(TypedDict, total=False):
 class ReplayOptions(BatchOptions, total=False):
     live_reads: str | Iterable[str]
     stubs: Mapping[str, Any]
-    scorers: "Sequence[Scorer | str]"
-    judge: "str | Model | None"
+    scorers: Sequence[_Scorer]
+    judge: _Model | None
 
 
 class DecisionOptions(BatchOptions, total=False):
-    agent: "Agent | str | None"
-    model: "str | Model | None"
+    agent: _Agent | None
+    model: _Model | None
     instructions: str | None
     tool_descriptions: Mapping[str, str]
     drop_fields: Mapping[str, Sequence[str]]
@@ -52,7 +63,7 @@ class DecisionOptions(BatchOptions, total=False):
 
 class ForkOptions(ReplayOptions, total=False):
     edit: Any
-    cases: "Cases | None"
+    cases: _Cases | None
     batch: str | None
 
 
@@ -62,10 +73,8 @@ def _require_another_batch(source: str, batch: str | None) -> None:
 
 
 class Evaluating(Running):
-    def cases(self, cases: "Cases") -> "CaseSet":
+    def cases(self, cases: Cases) -> CaseSet:
         """A case set: by its name in `cases/`, from a file or folder, or from cases in memory."""
-        from agentreach.evaluation.case_sets import load_cases
-
         return load_cases(cases, self.path / "cases")
 
     def promote(
@@ -76,22 +85,18 @@ class Evaluating(Running):
         task_ids: Sequence[str] | None = None,
         sample: int | float | None = None,
         seed: int = 0,
-    ) -> "CaseSet":
+    ) -> CaseSet:
         """Add a batch's tasks to the case set `name`, by default the batch's. Edits are kept.
 
         `sample` is a number or a share of the cases. The same `seed` picks the same ones.
         """
-        from agentreach.evaluation.batches import Options
-        from agentreach.evaluation.case_sets import file_for
-        from agentreach.evaluation.promotion import choose_tasks, promote_to_file
-
         traces = choose_tasks(self.traces, batch, task_ids, Options(sample=sample, seed=seed))
         path = file_for(name or batch, self.path / "cases")
         return promote_to_file(traces, path, self.private / "cases.lock")
 
     def replay(
-        self, agent: Runnable | str, cases: "Cases", *, batch: str, **options: Unpack[ReplayOptions]
-    ) -> "Replayed":
+        self, agent: Runnable | str, cases: Cases, *, batch: str, **options: Unpack[ReplayOptions]
+    ) -> Replayed:
         """Run an agent over cases. Tool calls are answered from the recording; no write can run.
 
         Calling it again with the same arguments runs only what is left.
@@ -99,12 +104,9 @@ class Evaluating(Running):
         return block_on(self.areplay(agent, cases, batch=batch, **options))
 
     async def areplay(
-        self, agent: Runnable | str, cases: "Cases", *, batch: str, **options: Unpack[ReplayOptions]
-    ) -> "Replayed":
+        self, agent: Runnable | str, cases: Cases, *, batch: str, **options: Unpack[ReplayOptions]
+    ) -> Replayed:
         """The async form of `replay`."""
-        from agentreach.evaluation.batches import Batch, Options
-        from agentreach.evaluation.replay import case_jobs, setting_of
-
         rest: dict[str, Any] = dict(options)
         cast("Workspace", self).pins.require_unpinned(batch)
         runnable, found = self.load_agent(agent), self.cases(cases)
@@ -116,17 +118,14 @@ class Evaluating(Running):
 
     def replay_decisions(
         self, source: str, *, batch: str, **options: Unpack[DecisionOptions]
-    ) -> "Replayed":
+    ) -> Replayed:
         """Ask again at every decision of the batch `source`, with some part swapped or none."""
         return block_on(self.areplay_decisions(source, batch=batch, **options))
 
     async def areplay_decisions(
         self, source: str, *, batch: str, **options: Unpack[DecisionOptions]
-    ) -> "Replayed":
+    ) -> Replayed:
         """The async form of `replay_decisions`."""
-        from agentreach.evaluation.batches import Batch, Options
-        from agentreach.evaluation.decision_replay import Swaps, decision_jobs
-
         rest: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         if "agent" in rest:
             rest["agent"] = self._plain_agent(rest["agent"])
@@ -142,8 +141,8 @@ class Evaluating(Running):
         )
 
     def fork(
-        self, agent: "Agent | str", task_id: str, *, step: int, **options: Unpack[ForkOptions]
-    ) -> "Replayed":
+        self, agent: Agent | str, task_id: str, *, step: int, **options: Unpack[ForkOptions]
+    ) -> Replayed:
         """Go on from one step of a task, as a replay, with `agent`'s prompt and model.
 
         `edit` replaces the tool result or the user's turn at that step. With `cases`, the task's
@@ -152,14 +151,9 @@ class Evaluating(Running):
         return block_on(self.afork(agent, task_id, step=step, **options))
 
     async def afork(
-        self, agent: "Agent | str", task_id: str, *, step: int, **options: Unpack[ForkOptions]
-    ) -> "Replayed":
+        self, agent: Agent | str, task_id: str, *, step: int, **options: Unpack[ForkOptions]
+    ) -> Replayed:
         """The async form of `fork`."""
-        from agentreach.evaluation.batches import Batch, Options
-        from agentreach.evaluation.fork import UNCHANGED, Fork
-        from agentreach.evaluation.replay import setting_of
-        from agentreach.tracing.reading import read_task
-
         rest: dict[str, Any] = dict(options)
         trace = read_task(self.traces, task_id)
         _require_another_batch(trace.task["batch"], rest.get("batch"))
@@ -182,48 +176,36 @@ class Evaluating(Running):
     def rescore(
         self,
         batch: str,
-        cases: "Cases",
+        cases: Cases,
         *,
-        scorers: "Sequence[Scorer | str]" = (),
-        judge: "str | Model | None" = None,
+        scorers: Sequence[Scorer | str] = (),
+        judge: str | Model | None = None,
         concurrency: int = 8,
     ) -> dict[str, Any]:
         """Score a batch's tasks against the cases with their ids, without running them again."""
-        from agentreach.evaluation.rescore import rescore
-
         found = self.cases(cases)
         scoring = self._scoring(found, {"scorers": scorers, "judge": judge})
         return block_on(rescore(self.engine.parts, self.traces, batch, found, scoring, concurrency))
 
     def forget(self, *, user: str | User | None = None, task: str | None = None) -> dict[str, Any]:
         """Erase a user's tasks, or one task, from traces and state. Names the files that remain."""
-        from agentreach.evaluation.forgetting import forget
-        from agentreach.state.spool import Spool
-
         user_id = user.id if isinstance(user, User) else user
         self.wait_for_shadows(30)
         with closing(Spool(self.private)) as spool:
             return forget(self.engine, self.traces, spool, self.path, user_id, task)
 
-    def _plain_agent(self, agent: Any) -> "Agent":
-        from agentreach.runtime.agent import Agent
-
+    def _plain_agent(self, agent: Any) -> Agent:
         if not isinstance(found := self.load_agent(agent), Agent):
             raise BadInput(f"{found.name} is not an ar.Agent, which this needs")
         return found
 
-    def _fallbacks(self, runnable: Runnable, options: dict[str, Any]) -> "Fallbacks":
-        from agentreach.evaluation.replay import Fallbacks
-
+    def _fallbacks(self, runnable: Runnable, options: dict[str, Any]) -> Fallbacks:
         live_reads = sorted(name_set(options.pop("live_reads", ())))
         fallbacks = Fallbacks(live_reads, options.pop("stubs", {}))
         fallbacks.check(runnable)
         return fallbacks
 
-    def _scoring(self, cases: "CaseSet", options: dict[str, Any], agent: Any = None) -> "Scoring":
-        from agentreach.evaluation.scoring import Scoring
-        from agentreach.models import resolve_model
-
+    def _scoring(self, cases: CaseSet, options: dict[str, Any], agent: Any = None) -> Scoring:
         judge = options.pop("judge", None) or self.settings.judge
         scorers = [
             load_object(scorer, self.path) if isinstance(scorer, str) else scorer

@@ -4,56 +4,47 @@ import os
 import secrets
 from datetime import UTC, datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any, Unpack, cast
+from typing import Any, Unpack, cast
 
 from agentreach.protocol.errors import BadInput
 from agentreach.workspace.reporting import Reporting
-
-if TYPE_CHECKING:
-    from agentreach.analysis.trace.pair import SideBySide
-    from agentreach.analysis.trace.review import Review
-    from agentreach.analysis.trace.search import Filters, Found
-    from agentreach.analysis.trace.task import Trace
-    from agentreach.evaluation.case_sets import Cases
-    from agentreach.runtime.run import Runnable
-    from agentreach.views.explorers.diffs import DiffExplorer
-    from agentreach.views.explorers.traces import TraceExplorer
-    from agentreach.views.explorers.widget import Actions
-    from agentreach.views.trend import Evaluation
-    from agentreach.workspace import Workspace
-    from agentreach.workspace.evaluating import ReplayOptions
+lazy from agentreach.analysis.trace.labels import label_event
+lazy from agentreach.analysis.trace.pair import SideBySide, compare_tasks, show_case
+lazy from agentreach.analysis.trace.review import Review, sample_failures
+lazy from agentreach.analysis.trace.search import Filters, Found, choices, search
+lazy from agentreach.analysis.trace.task import Trace, read_trace
+lazy from agentreach.evaluation.case_sets import Cases
+lazy from agentreach.runtime.run import Runnable
+lazy from agentreach.views.explorers.diffs import DiffExplorer
+lazy from agentreach.views.explorers.traces import TraceExplorer
+lazy from agentreach.views.explorers.widget import Actions
+lazy from agentreach.views.notebooks import check_notebook
+lazy from agentreach.views.report import write_report
+lazy from agentreach.views.trend import Evaluation, report_run
+lazy from agentreach.workspace import Workspace
+lazy from agentreach.workspace.evaluating import ReplayOptions
 
 
 class Exploring(Reporting):
-    def trace(self, task_id: str) -> "Trace":
+    def trace(self, task_id: str) -> Trace:
         """A task's timeline, and why it failed. It may be imported, or its state expired."""
-        from agentreach.analysis.trace.task import read_trace
-
         return read_trace(self.traces, task_id)
 
-    def search(self, batch: str | None = None, **filters: Unpack["Filters"]) -> "Found":
+    def search(self, batch: str | None = None, **filters: Unpack[Filters]) -> Found:
         """The tasks of a batch, or of all, by `text`, `outcome`, `tool` and `tag`, in `order`."""
-        from agentreach.analysis.trace.search import search
-
         batch = self.pins.resolve(batch) if batch else None
         return search(self.traces, batch, filters, lambda text: self.redactor.vault().text(text))
 
-    def diff_tasks(self, a: str, b: str) -> "SideBySide":
+    def diff_tasks(self, a: str, b: str) -> SideBySide:
         """Two tasks side by side, by their ids, with the first split and its cause."""
-        from agentreach.analysis.trace.pair import compare_tasks
-
         return compare_tasks(self.traces, a, b, self.settings.diff)
 
-    def review(self, batch: str, count: int = 10, *, seed: int = 0) -> "Review":
+    def review(self, batch: str, count: int = 10, *, seed: int = 0) -> Review:
         """A sample of a batch's failed tasks, in which the causes take turns."""
-        from agentreach.analysis.trace.review import sample_failures
-
         return sample_failures(self.traces, self.pins.resolve(batch), count, seed)
 
-    def label(self, task_id: str, passed: bool, *, note: str = "") -> "Trace":
+    def label(self, task_id: str, passed: bool, *, note: str = "") -> Trace:
         """Say that a task passed or failed. This overrides its scores, until it is scored again."""
-        from agentreach.analysis.trace.labels import label_event
-
         note = self.redactor.vault().text(note.strip())
         self.recorder.write(label_event(self.trace(task_id), passed, note))
         return self.trace(task_id)
@@ -63,46 +54,36 @@ class Exploring(Reporting):
         batch: str | None = None,
         *,
         task: str | None = None,
-        agent: "Runnable | str | None" = None,
-        cases: "Cases | None" = None,
-        **filters: Unpack["Filters"],
-    ) -> "TraceExplorer":
+        agent: Runnable | str | None = None,
+        cases: Cases | None = None,
+        **filters: Unpack[Filters],
+    ) -> TraceExplorer:
         """Browse tasks in a notebook, starting with the `filters` of `search` and at `task`.
 
         A fork goes on with `agent`, and is scored by `cases`.
         """
-        from agentreach.analysis.trace.search import choices
-        from agentreach.views.explorers.traces import TraceExplorer
-
         batch = self.pins.resolve(batch) if batch else None
         forks = {name: v for name, v in (("agent", agent), ("cases", cases)) if v is not None}
         with self.traces.connect():
             return TraceExplorer(self._actions(), choices(self.traces), batch, filters, task, forks)
 
-    def explore_diff(self, a: str, b: str, **options: Any) -> "DiffExplorer":
+    def explore_diff(self, a: str, b: str, **options: Any) -> DiffExplorer:
         """Go from the verdict on `b` against `a` to each case's two tasks. `options` as `diff`."""
-        from agentreach.analysis.trace.pair import show_case
-        from agentreach.views.explorers.diffs import DiffExplorer
-
         verdict, diff = self.gate(a, b), self.diff(a, b, **options)
         return DiffExplorer(self._actions(), verdict, diff, partial(show_case, self.traces))
 
     def evaluate(
         self,
-        agent: "Runnable | str",
-        cases: "Cases",
+        agent: Runnable | str,
+        cases: Cases,
         *,
         baseline: str,
         batch: str | None = None,
         notebook: str | os.PathLike[str] = "regression",
         parameters: dict[str, Any] | None = None,
-        **options: Unpack["ReplayOptions"],
-    ) -> "Evaluation":
+        **options: Unpack[ReplayOptions],
+    ) -> Evaluation:
         """Replay the cases into a dated batch, judge it, report, and update reports/index.html."""
-        from agentreach.views.notebooks import check_notebook
-        from agentreach.views.report import write_report
-        from agentreach.views.trend import report_run
-
         ws, now = cast("Workspace", self), datetime.now(UTC)
         # A mistake must show before the replay has spent anything.
         baseline, found = self.pins.resolve(baseline), ws.cases(cases)
@@ -119,8 +100,6 @@ class Exploring(Reporting):
         write = partial(write_report, self.path, source, baseline, batch, parameters or {})
         return report_run(replay, self.gate(baseline, batch), series, now, write)
 
-    def _actions(self) -> "Actions":
-        from agentreach.views.explorers.widget import Actions
-
+    def _actions(self) -> Actions:
         ws = cast("Workspace", self)
         return Actions(ws.trace, ws.search, ws.diff_tasks, ws.label, ws.promote, ws.fork)

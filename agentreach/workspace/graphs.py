@@ -1,15 +1,14 @@
 """Outside events for task graphs, and the requests that no graph took."""
 
 import asyncio
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentreach.process.threads import block_on
 from agentreach.runtime.task import Task
 from agentreach.workspace.explaining import Explaining
 from agentreach.workspace.running import AgentLike, Running, ShadowLike
-
-if TYPE_CHECKING:
-    from agentreach.analysis.fallbacks import Fallbacks
+lazy from agentreach.analysis.fallbacks import Fallbacks, find_fallbacks
+lazy from agentreach.runtime.graphs.events import deliver, when_released
 
 
 class Graphs(Running, Explaining):
@@ -38,16 +37,12 @@ class Graphs(Running, Explaining):
         shadow: ShadowLike = None,
     ) -> Task:
         """The async form of `deliver`."""
-        from agentreach.runtime.graphs.events import deliver, when_released
-
         deliver(self.engine, task_id, event, data)
         if agent is None:
             await asyncio.to_thread(self._wake, task_id)
             return self.tasks.get(task_id)
         return await when_released(task_id, lambda: self.aresume(agent, task_id, shadow=shadow))
 
-    def fallbacks(self, batch: str) -> "Fallbacks":
+    def fallbacks(self, batch: str) -> Fallbacks:
         """The paths that free planning took when no template fitted, the commonest first."""
-        from agentreach.analysis.fallbacks import find_fallbacks
-
         return find_fallbacks(self.traces, self.pins.resolve(batch))

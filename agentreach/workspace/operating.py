@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 from agentreach.process.threads import block_on
 from agentreach.protocol.errors import BadInput
@@ -19,18 +19,22 @@ from agentreach.workers.forwarding import Forwarder, become_collector
 from agentreach.workers.readiness import queue_of
 from agentreach.workspace.evaluating import BatchOptions, Evaluating
 from agentreach.workspace.running import TaskOptions
-
-if TYPE_CHECKING:
-    from agentreach.evaluation.batches import Job
-    from agentreach.evaluation.case_sets import Cases
-    from agentreach.evaluation.cases import Case
-    from agentreach.evaluation.outcome import Replayed
-    from agentreach.upkeep.backup import BackedUp
-    from agentreach.upkeep.doctor import Diagnosis
-    from agentreach.upkeep.prune import Pruned
-    from agentreach.upkeep.restore import Restored
-    from agentreach.workers.collecting import CollectedTraces
-    from agentreach.workers.queue import Queues
+lazy from agentreach.analysis.pins import Pins
+lazy from agentreach.evaluation.batches import Job, Options
+lazy from agentreach.evaluation.case_sets import Cases
+lazy from agentreach.evaluation.cases import Case
+lazy from agentreach.evaluation.outcome import Replayed
+lazy from agentreach.evaluation.replay import case_jobs, setting_of
+lazy from agentreach.state.spool import Spool
+lazy from agentreach.upkeep.backup import BackedUp, back_up
+lazy from agentreach.upkeep.doctor import Diagnosis, Doctor
+lazy from agentreach.upkeep.prune import Pruned, prune
+lazy from agentreach.upkeep.restore import Restored, restore
+lazy from agentreach.workers.collecting import CollectedTraces
+lazy from agentreach.workers.queue import Place, Queues, by_name
+lazy from agentreach.workers.shards import Spread, SpreadBatch, recipe_of, run_shard
+lazy from agentreach.workers.tasks import submit, wait, wake
+lazy from agentreach.workers.worker import Worker
 
 
 class SubmitOptions(TaskOptions, total=False):
@@ -55,15 +59,11 @@ class Operating(Evaluating):
             self.recorder = Forwarder(self.recorder.folder, lambda: self.engine.store)
 
     @cached_property
-    def traces(self) -> "CollectedTraces":
-        from agentreach.workers.collecting import CollectedTraces
-
+    def traces(self) -> CollectedTraces:
         return CollectedTraces(self.path / "traces", self.private, lambda: self.engine.store)
 
     @cached_property
-    def _queues(self) -> "Queues":
-        from agentreach.workers.queue import Queues
-
+    def _queues(self) -> Queues:
         return Queues(self.engine.store, self.settings.state.lease_seconds)
 
     def submit(self, agent: str, request: Request, **options: Unpack[SubmitOptions]) -> Task:
@@ -84,9 +84,6 @@ class Operating(Evaluating):
         **options: Unpack[TaskOptions],
     ) -> Task:
         """The async form of `submit`."""
-        from agentreach.workers.queue import Place, by_name
-        from agentreach.workers.tasks import submit
-
         given, route = self._assign(by_name(agent, "an agent"), request, None, **options)
         task = await submit(self.engine, self._queues, route.agent, given, Place(queue, priority))
         if not self.settings.state.send_traces:
@@ -99,18 +96,12 @@ class Operating(Evaluating):
 
     async def await_task(self, task_id: str, timeout: float | None = None) -> Task:
         """The async form of `wait`."""
-        from agentreach.workers.tasks import wait
-
         return await wait(self.engine, task_id, timeout)
 
     def replay_on_workers(
-        self, agent: str, cases: "Cases", *, batch: str, **options: Unpack[SpreadOptions]
-    ) -> "Replayed":
+        self, agent: str, cases: Cases, *, batch: str, **options: Unpack[SpreadOptions]
+    ) -> Replayed:
         """Like `replay`, in shards of `shard_size` tasks. `concurrency` is for each shard."""
-        from agentreach.evaluation.batches import Options
-        from agentreach.workers.queue import Place
-        from agentreach.workers.shards import Spread, SpreadBatch, recipe_of
-
         rest: dict[str, Any] = dict(options)
         recipe = recipe_of(agent, rest, self.settings.judge)
         place = Place(rest.pop("queue", "default"), rest.pop("priority", 4))
@@ -126,9 +117,6 @@ class Operating(Evaluating):
     ) -> dict[str, int]:
         """Be a worker until SIGTERM or Ctrl-C. Returns how many tasks and shards it took."""
         queues, engine, own = self._queues, self.engine, self.engine.parts
-        from agentreach.workers.shards import run_shard
-        from agentreach.workers.worker import Worker
-
         worker = Worker(
             engine, queues, self.aresume, lambda id: run_shard(engine, self.traces, id, self._jobs)
         )
@@ -143,21 +131,17 @@ class Operating(Evaluating):
         """Fetch the workers' traces. From then on, every read of this workspace does so."""
         return {"events": self.traces.collect(take_over=take_over)}
 
-    def backup(self, folder: str | os.PathLike[str]) -> "BackedUp":
+    def backup(self, folder: str | os.PathLike[str]) -> BackedUp:
         """Snapshot the state and the traces into a new folder. Tasks may go on running."""
-        from agentreach.upkeep.backup import back_up
-
         return back_up(self.engine.store, self.traces, self.private, _absolute(folder))
 
     def restore(
         self, folder: str | os.PathLike[str], *, nothing_ran_since: bool = False
-    ) -> "Restored":
+    ) -> Restored:
         """Bring back the tasks and traces that the backup has and this workspace lacks.
 
         A restored task's further writes wait to be reconciled, unless `nothing_ran_since`.
         """
-        from agentreach.upkeep.restore import restore
-
         store, guarded = reach_store(self.private), not nothing_ran_since
         try:
             return restore(store, self.traces, self.private, _absolute(folder), guarded=guarded)
@@ -173,12 +157,8 @@ class Operating(Evaluating):
         older_than: str | timedelta | None = None,
         batch: str | Iterable[str] = (),
         dry_run: bool = False,
-    ) -> "Pruned":
+    ) -> Pruned:
         """Drop traces by age (`"30d"`), by batch or both. Unfinished and pinned ones stay."""
-        from agentreach.analysis.pins import Pins
-        from agentreach.state.spool import Spool
-        from agentreach.upkeep.prune import prune
-
         pinned = set(Pins(self.path, self.traces).read().values())
         batches = sorted(name_set(batch))
         with closing(Spool(self.private)) as spool:
@@ -186,10 +166,8 @@ class Operating(Evaluating):
                 self.engine.store, self.traces, older_than, batches, pinned, dry_run, spool
             )
 
-    def doctor(self) -> "Diagnosis":
+    def doctor(self) -> Diagnosis:
         """Check the folders, traces, cases, state store and workers."""
-        from agentreach.upkeep.doctor import Doctor
-
         return Doctor(self.path, self.private, self.traces, lambda: self.engine).examine()
 
     def _wake(self, task_id: str) -> None:
@@ -197,13 +175,9 @@ class Operating(Evaluating):
         if record and queue_of(record) and os.environ.get("TEMPORAL_ADDRESS"):
             # Without Temporal's SDK here, the workers' sweep wakes it.
             with suppress(BadInput):
-                from agentreach.workers.tasks import wake
-
                 block_on(wake(self._queues, record))
 
-    def _jobs(self, recipe: dict[str, Any], cases: "Sequence[Case]") -> "tuple[list[Job], str]":
-        from agentreach.evaluation.replay import case_jobs, setting_of
-
+    def _jobs(self, recipe: dict[str, Any], cases: Sequence[Case]) -> tuple[list[Job], str]:
         rest, runnable = dict(recipe), self.load_agent(recipe["agent"])
         fallbacks = self._fallbacks(runnable, rest)
         scoring = self._scoring(self.cases(cases), rest, runnable)

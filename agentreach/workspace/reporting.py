@@ -2,12 +2,12 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import Any, Self, cast
 
 from agentreach.workspace.explaining import Explaining
-
-if TYPE_CHECKING:
-    from agentreach.views.report import Report
+lazy from agentreach.views.absence import explain_missing
+lazy from agentreach.views.magic import keep_dollars_as_text
+lazy from agentreach.views.report import Report, write_report
 
 _HOW_TO_GET_BATCHES = (
     "`agentreach demo` makes two, `agentreach replay AGENT CASES --batch NAME` runs your agent, "
@@ -22,13 +22,11 @@ class Reporting(Explaining):
         b: str,
         notebook: str | os.PathLike[str] = "regression",
         **parameters: Any,
-    ) -> "Report":
+    ) -> Report:
         """Run a notebook on the baseline `a` and the candidate `b`, and write it as one HTML file.
 
         `notebook` is a path, or a name from the workspace's `notebooks/` or the packaged ones.
         """
-        from agentreach.views.report import write_report
-
         a, b = map(self.pins.resolve, (a, b))
         for batch in (a, b):
             self.traces.require_batch(batch)
@@ -42,9 +40,6 @@ class Reporting(Explaining):
 
         If one is missing, this says so, and returns a stand-in that lets every cell show nothing.
         """
-        from agentreach.views.absence import explain_missing
-        from agentreach.views.magic import keep_dollars_as_text
-
         keep_dollars_as_text()
         folder = Path(path).expanduser().resolve()
         # JupyterLab starts a kernel in the notebook's own folder.

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 from agentreach.process.loading import load_object
 from agentreach.process.threads import block_on
@@ -22,9 +22,8 @@ from agentreach.state.holders import Holders
 from agentreach.state.opening import open_store
 from agentreach.tools.policy import Policy
 from agentreach.workspace.base import WorkspaceBase
-
-if TYPE_CHECKING:
-    from agentreach.runtime.lint import Findings
+lazy from agentreach.runtime.callables import FunctionAgent
+lazy from agentreach.runtime.lint import Findings, lint
 
 AgentLike = Runnable | Rollout | str
 ShadowLike = Shadow | Runnable | str | None
@@ -89,8 +88,6 @@ class Running(WorkspaceBase):
         """An agent, or the one that `module:attribute` names."""
         found = load_object(agent, self.path) if isinstance(agent, str) else agent
         if callable(found) and not hasattr(found, "execute"):
-            from agentreach.runtime.callables import FunctionAgent
-
             return FunctionAgent(found)
         if not (hasattr(found, "execute") and hasattr(found, "describe")):
             raise BadInput(f"{agent!r} is not an agent")
@@ -154,10 +151,8 @@ class Running(WorkspaceBase):
         """Wait until this process's shadows have ended. False if the time ran out first."""
         return wait_for_shadows(timeout)
 
-    def lint(self, *agents: Runnable | str) -> "Findings":
+    def lint(self, *agents: Runnable | str) -> Findings:
         """Flag what makes tools hard for a model to use, in their declarations and their traces."""
-        from agentreach.runtime.lint import lint
-
         return lint(
             [self.load_agent(agent) for agent in agents], self.engine.parts.policy, self.traces
         )

@@ -1,40 +1,31 @@
 """Workflows, their contracts, and pictures of what ran."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentreach.workspace.explaining import Explaining
 from agentreach.workspace.running import Running
-
-if TYPE_CHECKING:
-    from agentreach.analysis.traffic import Traffic
-    from agentreach.runtime.workflows.desk import Workflows
-    from agentreach.runtime.workflows.publishing import Schemas
+lazy from agentreach.analysis.traffic import Traffic, batch_traffic, task_path, telling_path
+lazy from agentreach.runtime.workflows.desk import Workflows
+lazy from agentreach.runtime.workflows.publishing import Schemas
+lazy from agentreach.views.pictures import write_picture
 
 
 class Orchestrating(Running, Explaining):
     @property
-    def workflows(self) -> "Workflows":
-        from agentreach.runtime.workflows.desk import Workflows
-
+    def workflows(self) -> Workflows:
         return Workflows(self.engine)
 
     @property
-    def schemas(self) -> "Schemas":
-        from agentreach.runtime.workflows.publishing import Schemas
-
+    def schemas(self) -> Schemas:
         return Schemas(self.path)
 
-    def traffic(self, batch: str, name: str | None = None) -> "Traffic":
+    def traffic(self, batch: str, name: str | None = None) -> Traffic:
         """A batch's traffic and dwell times, laid over its workflow or task graph."""
-        from agentreach.analysis.traffic import batch_traffic
-
         return batch_traffic(self.traces, self.pins.resolve(batch), name)
 
-    def task_path(self, task_id: str | None = None, *, batch: str = "live") -> "Traffic":
+    def task_path(self, task_id: str | None = None, *, batch: str = "live") -> Traffic:
         """The way that one task took. Without an id, that of the batch's most troubled task."""
-        from agentreach.analysis.traffic import task_path, telling_path
-
         if task_id is None:
             return telling_path(self.traces, self.pins.resolve(batch))
         return task_path(self.traces, task_id)
@@ -44,6 +35,4 @@ class Orchestrating(Running, Explaining):
 
         Without a file, return Mermaid.
         """
-        from agentreach.views.pictures import write_picture
-
         return write_picture(self.load_agent(what) if isinstance(what, str) else what, file)

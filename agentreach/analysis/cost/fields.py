@@ -120,7 +120,7 @@ def _contents(text: str) -> dict[str, _Content]:
             # A tool that returns JSON as text.
             value = json.loads(value)
         contents[""].tokens = wrapping + _visit(value, [], "", contents)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return {"": _Content(1)}
     return dict(contents)
 

@@ -177,7 +177,7 @@ class Cost(Result):
             *(before, after, saved, self.estimated, notes),
         )
 
-    def statement(self, by: Sequence[str] = (), *, advice: bool | None = None) -> "Statement":
+    def statement(self, by: Sequence[str] = (), *, advice: bool | None = None) -> Statement:
         """The ledger with some breakdowns, and by default the advice where that is quick."""
         tables = {dimension: self.by(dimension) for dimension in by}
         put_off = advice is None and readable_share(self.model_calls, self.sources) < 1

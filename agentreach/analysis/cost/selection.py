@@ -85,7 +85,7 @@ class Selection:
             given | parameters,
         )
 
-    def during(self, since: Moment | None, until: Moment | None) -> "Selection":
+    def during(self, since: Moment | None, until: Moment | None) -> Selection:
         start, end = _utc(since), _utc(until)
         if start and end and start >= end:
             raise BadInput(f"the period from {since} to before {until} is empty")
@@ -116,7 +116,7 @@ def _period(text: str) -> Period | None:
             return first, (first + timedelta(days=31)).replace(day=1)
         day = date.fromisoformat(text)
         return day, day + timedelta(days=1)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
 
 

@@ -62,7 +62,7 @@ class WhatIf(Result):
         given = {name: value for name, value in options.items() if value is not None}
         return self.selection.batch, {"drop_fields": self.drop_fields, "model": self.model} | given
 
-    def checked_by(self, replay: Any) -> "WhatIf":
+    def checked_by(self, replay: Any) -> WhatIf:
         return replace(self, replay=replay)
 
     @property

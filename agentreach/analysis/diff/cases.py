@@ -103,7 +103,7 @@ class Brief:
     last_call: str | None
 
     @classmethod
-    def of(cls, case: CaseDiff, blamed: Sequence[Change]) -> "Brief":
+    def of(cls, case: CaseDiff, blamed: Sequence[Change]) -> Brief:
         split = case.first_split
         return cls(
             case.case_id,

@@ -3,7 +3,10 @@
 from collections import Counter
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import pandas as pd
+lazy from plotly.graph_objects import Figure
 
 from agentreach.analysis import wording as say
 from agentreach.analysis.diff.cases import CaseDiff
@@ -20,10 +23,6 @@ from agentreach.analysis.settings import DiffSettings
 from agentreach.protocol.documents import suggest
 from agentreach.protocol.errors import BadInput
 from agentreach.tracing.store import Row, TraceStore
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from plotly.graph_objects import Figure
 
 
 @dataclass(frozen=True, repr=False)
@@ -190,17 +189,15 @@ class Diff(Result):
     def _records(self) -> list[Row]:
         return [case.record() for case in self.cases.briefs]
 
-    def changes_frame(self) -> "pd.DataFrame":
+    def changes_frame(self) -> pd.DataFrame:
         """One row for each decision that went another way, with its cause."""
-        import pandas as pd
-
         return pd.DataFrame([row for case in self.cases for row in case._records()])
 
-    def pass_rate_chart(self) -> "Figure":
+    def pass_rate_chart(self) -> Figure:
         """Both pass rates with their intervals, overall and for the tags that moved most."""
         return self._draw("charts.pass_rates")
 
-    def steps_chart(self) -> "Figure":
+    def steps_chart(self) -> Figure:
         """How many steps the tasks of each batch took."""
         return self._draw("charts.steps")
 

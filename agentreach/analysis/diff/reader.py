@@ -48,7 +48,7 @@ class Reader:
         self._exemplars: dict[Hashable, Change] = {}
         self._shared: dict[Any, Any] = {}
 
-    def read_all(self) -> "Cases":
+    def read_all(self) -> Cases:
         standings = {
             id: standing
             for standing, ids in self._pairing.standings.items()
@@ -170,7 +170,7 @@ class Cases(Sequence[CaseDiff]):
     _reader: Reader
     briefs: Sequence[Brief]
 
-    def only(self, briefs: Iterable[Brief]) -> "Cases":
+    def only(self, briefs: Iterable[Brief]) -> Cases:
         return Cases(self._reader, list(briefs))
 
     @property

@@ -185,7 +185,9 @@ class Census:
         for suspect, example in inspection.suspects.items() if inspection else ():
             self._differed[suspect] += 1
             if not suspect.certain:
-                self._on_the_clock[suspect] += all(map(Moment.is_shown_by, moments(), example))
+                self._on_the_clock[suspect] += all(
+                    map(Moment.is_shown_by, moments(), example, strict=True)
+                )
             if decided_alike:
                 self._harmless.add(suspect)
             self._examples.setdefault(suspect, example)

@@ -35,7 +35,7 @@ class Contrast:
     lacking: list[Entry]
 
     @classmethod
-    def of(cls, own: list[Entry], other: TaskTrace) -> "Contrast":
+    def of(cls, own: list[Entry], other: TaskTrace) -> Contrast:
         mine, theirs = _calls(own), _calls(timeline(other))
         extra = [call for key, call in mine.items() if key not in theirs]
         lacking = [call for key, call in theirs.items() if key not in mine]

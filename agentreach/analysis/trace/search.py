@@ -3,7 +3,9 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Any, TypedDict
+
+lazy import pandas as pd
 
 from agentreach.analysis import wording as say
 from agentreach.analysis.result import Result
@@ -12,9 +14,6 @@ from agentreach.analysis.trace.task import OUTCOME
 from agentreach.protocol.documents import suggest
 from agentreach.protocol.errors import BadInput
 from agentreach.tracing.store import Row, TraceStore
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 PAGE = 50
 MOST_PAGED = 10_000
@@ -72,7 +71,7 @@ class Found(Result):
         rows = {row["task_id"]: row for row in self.store.rows(query, {"ids": json.dumps(ids)})}
         return [rows[id] for id in ids if id in rows]
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """Every match, however many."""
         return self.store.frame(f"SELECT {_COLUMNS} {self.source}", self.parameters)
 

@@ -4,6 +4,8 @@ import base64
 from collections.abc import Iterator
 from typing import Any
 
+lazy from google.protobuf.message import DecodeError
+
 from agentreach.formats.runs import amount, seconds
 from agentreach.formats.shapes import first
 from agentreach.formats.spans.span import Span
@@ -22,8 +24,6 @@ def protobuf_request() -> Any:
 
 def parse_protobuf(body: bytes) -> Any:
     request = protobuf_request()
-    from google.protobuf.message import DecodeError
-
     try:
         request.ParseFromString(body)
     except DecodeError:

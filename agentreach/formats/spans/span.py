@@ -75,7 +75,7 @@ class Traces:
 
     def __iter__(self) -> Iterator[list[Span]]:
         for extents in self._extents.values():
-            spans = map(self._read, extents[::2], extents[1::2])
+            spans = map(self._read, extents[::2], extents[1::2], strict=True)
             first = next(spans)
             require_bounded(f"{first.place}: the trace {first.trace_id}", sum(extents[1::2]))
             with reading(first.place):

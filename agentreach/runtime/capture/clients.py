@@ -29,7 +29,7 @@ _DIALECTS: dict[str, Dialect] = {
 # Clouds move the path, and a client may fetch a token through the same connection pool.
 _MODEL_PATH = re.compile(r"(/chat/completions|/responses|/messages|/invoke|[rR]awPredict)$")
 
-_sending: ContextVar["_Call | None"] = ContextVar("sending", default=None)
+_sending: ContextVar[_Call | None] = ContextVar("sending", default=None)
 
 
 def listen(client: Any, listener: Listener) -> None:
@@ -135,7 +135,7 @@ class _Call:
         self._reading = True
         try:
             yield
-        except (StopIteration, StopAsyncIteration):
+        except StopIteration, StopAsyncIteration:
             self._body_ended()
         except BaseException as error:
             self._body_ended(error)

@@ -6,6 +6,7 @@ from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from agentreach.process.signatures import signature_of
 from agentreach.protocol.failures import classify
 from agentreach.protocol.messages import ToolCall
 from agentreach.runtime.capture.guard import harmless
@@ -19,7 +20,7 @@ from agentreach.tracing.observed import ToolRun
 
 def as_call(tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ToolCall:
     """The call as a model would have written it. Raises `TypeError` as the function would."""
-    signature, context = inspect.signature(tool.function), tool.parameters.context_name or ""
+    signature, context = signature_of(tool.function), tool.parameters.context_name or ""
     if context in signature.parameters and context not in signature.bind_partial(*args).arguments:
         kwargs = {**kwargs, context: None}
     given = dict(signature.bind(*args, **kwargs).arguments)

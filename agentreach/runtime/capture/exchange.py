@@ -70,7 +70,7 @@ class Exchange:
                 with harmless():
                     self.on_end(self)
 
-    def is_continued_by(self, later: "Exchange") -> bool:
+    def is_continued_by(self, later: Exchange) -> bool:
         """The program has used this reply, though it never read the stream to its end."""
         said = later.messages[len(self.messages) : len(self.messages) + 1]
         if not (self.chunks and said and said[0].role == "assistant"):

@@ -11,6 +11,8 @@ import json
 from contextlib import suppress
 from typing import Any
 
+lazy from pydantic import TypeAdapter
+
 from agentreach.protocol.canonical import dump_json, plain
 from agentreach.protocol.failures import ToolError
 from agentreach.tools.declaration import Partial, Tool
@@ -48,8 +50,6 @@ def revived(tool: Tool, result: Result) -> Any:
     if result.verbatim is not None:
         data = result.verbatim if hint is str else _read_back(result.verbatim)
     if hint not in (Any, str, dict, list, Partial):
-        from pydantic import TypeAdapter
-
         # A pseudonym may not fit its field's type, and then plain data has to do.
         with suppress(Exception):
             data = TypeAdapter(hint).validate_python(data)

@@ -11,12 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache, wraps
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentreach.tools.declaration import direct_calls, rehearsing
-
-if TYPE_CHECKING:
-    from agentreach.runtime.capture.observer import Observer
+lazy from agentreach.runtime.capture.observer import Observer
 
 Place = tuple["Observer", str]
 """A task's observer, and the thread of its trace that model calls go to."""

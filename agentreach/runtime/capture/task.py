@@ -30,7 +30,7 @@ SOURCE = "capture"
 REQUEST_GIVEN = "request_given"
 """An attribute: the request is what the program was asked, which it may reword for its model."""
 
-_unfinished: set["CapturedTask"] = set()
+_unfinished: set[CapturedTask] = set()
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ AWAITED_SECONDS = 600.0
 
 _Key = tuple[Any, ...]
 
-_awaiting: dict["_LoneTask", _Key] = {}
+_awaiting: dict[_LoneTask, _Key] = {}
 """The tasks whose model has asked for tools, oldest first, and what their next call will hold."""
 _lock = threading.Lock()
 

@@ -38,7 +38,7 @@ class Entry:
             self._tokens += IMAGE_TOKENS * len(said.images)
         return self._tokens
 
-    def giving_way_to(self, text: str) -> "Entry":
+    def giving_way_to(self, text: str) -> Entry:
         return Entry(replace(self.message, text=text), is_stand_in=True)
 
 

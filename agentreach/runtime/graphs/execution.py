@@ -35,7 +35,7 @@ class _Scope:
     level: Level
     thread: str
     given: dict[str, Any]
-    outer: "_Scope | None" = None
+    outer: _Scope | None = None
     guarded: bool = False
     """An enclosing fan-out has an error branch, so a failure here does not end the task."""
     outcomes: dict[str, Outcome] = field(default_factory=dict)

@@ -86,7 +86,7 @@ class Filling:
         """A program's request is a JSON object of slots, and needs no model."""
         try:
             found = plain(json.loads(self._request.text))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return None
         if not isinstance(found, dict):
             return None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentreach.models import Model, resolve_model
 from agentreach.protocol.canonical import fingerprint, plain
@@ -19,9 +19,8 @@ from agentreach.runtime.limits import Limits
 from agentreach.runtime.options import about, require
 from agentreach.runtime.versions import code_version
 from agentreach.tools.declaration import Tool
-
-if TYPE_CHECKING:
-    from agentreach.runtime.run import Run
+lazy from agentreach.runtime.graphs.templates import carry_out
+lazy from agentreach.runtime.run import Run
 
 REQUEST = "request"
 """Every node can refer to the user's request by this name."""
@@ -60,7 +59,7 @@ class Graph(Outlined):
             require_distinct_names(self.nodes, [REQUEST, *(slot.name for slot in slots)])
             _ = self.level, self.models, self.limits
 
-    def but(self, **changes: Any) -> "Graph":
+    def but(self, **changes: Any) -> Graph:
         """A copy with some fields changed."""
         return replace(self, **changes)
 
@@ -122,7 +121,7 @@ class Graph(Outlined):
         parts += [[tool.definition for tool in self.tools_by_name.values()]]
         return fingerprint(plain([parts, [_settings_of(node) for node in walk(self.nodes)]]))
 
-    def describe(self, run: "Run") -> dict[str, Any]:
+    def describe(self, run: Run) -> dict[str, Any]:
         for node in self._functions if run.mode != "live" else ():
             if not node.side_effect_free:
                 raise BadInput(
@@ -131,9 +130,7 @@ class Graph(Outlined):
                 )
         return describe_models(run, self.models) | {"code_version": self.code_version}
 
-    async def execute(self, run: "Run") -> Any:
-        from agentreach.runtime.graphs.templates import carry_out
-
+    async def execute(self, run: Run) -> Any:
         return await carry_out(self, run)
 
 

@@ -1,12 +1,12 @@
 """The nodes of a graph, as their author declares them."""
 
-import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, TypedDict, Unpack
 
 from agentreach.models import Model, resolve_model
+from agentreach.process.signatures import signature_of
 from agentreach.protocol.canonical import plain
 from agentreach.protocol.contracts import check_schema
 from agentreach.protocol.documents import suggest
@@ -56,7 +56,7 @@ class Node:
         *,
         allow_partial: bool = False,
         **placing: Unpack[Placing],
-    ) -> "Node":
+    ) -> Node:
         """Call a tool. A read that says something is missing fails, unless `allow_partial`."""
         require("a dict", f"node {id}", args=args or {})
         return ToolNode(id, tool, plain(args or {}), allow_partial, **placing)
@@ -70,7 +70,7 @@ class Node:
         output_schema: dict[str, Any] | None = None,
         model: str | Model | None = None,
         **placing: Unpack[Placing],
-    ) -> "Node":
+    ) -> Node:
         """Ask a model, by default the graph's, for text or for JSON that fits `output_schema`."""
         require("text", f"node {id}", prompt=prompt, instructions=instructions)
         own = None if model is None else resolve_model(model)
@@ -84,7 +84,7 @@ class Node:
         side_effect_free: bool = False,
         tools: Iterable[Tool] = (),
         **placing: Unpack[Placing],
-    ) -> "Node":
+    ) -> Node:
         """Run a function whose parameters name its inputs. The tools it calls pass the gateway.
 
         side_effect_free: it changes nothing outside except through tools, so it may run again
@@ -101,7 +101,7 @@ class Node:
         *,
         timeout: float | None = None,
         **placing: Unpack[Placing],
-    ) -> "Node":
+    ) -> Node:
         """Wait for an outside event, by default one named as the node, for `timeout` seconds."""
         require("text", f"node {id}", name=name or "")
         require("a number", f"node {id}", timeout=timeout or 0)
@@ -111,12 +111,12 @@ class Node:
     def each(
         id: str,
         over: str,
-        nodes: "Node | Iterable[Node]",
+        nodes: Node | Iterable[Node],
         *,
         item: str = "item",
         output: Any = None,
         **placing: Unpack[Placing],
-    ) -> "Node":
+    ) -> Node:
         """Run `nodes` for each item of the list `over`, and give their outputs in its order."""
         inner = (nodes,) if isinstance(nodes, Node) else nodes
         require("a list", f"node {id}", nodes=inner)
@@ -206,7 +206,7 @@ class FunctionNode(Node):
             raise BadInput(f"the tools of node {self.id} must each be declared with @ar.tool")
 
     def _inputs(self) -> Iterator[Reference]:
-        for name, parameter in inspect.signature(self.code).parameters.items():
+        for name, parameter in signature_of(self.code).parameters.items():
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise BadInput(
                     f"node {self.id}: each parameter names one input, unlike {parameter}"

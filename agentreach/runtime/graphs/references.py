@@ -42,7 +42,7 @@ class Reference:
     """A value that is not there is None, and does not stop the node."""
 
     @classmethod
-    def of(cls, name: str, dotted: str, mark: str) -> "Reference":
+    def of(cls, name: str, dotted: str, mark: str) -> Reference:
         return cls(name, tuple(dotted.split(".")[1:]), bool(mark))
 
     def __str__(self) -> str:
@@ -107,14 +107,14 @@ class Condition:
     literal: Any
 
     @classmethod
-    def parse(cls, text: str) -> "Condition":
+    def parse(cls, text: str) -> Condition:
         try:
             found = _CONDITION.fullmatch(str(text).strip())
             if not found:
                 raise ValueError(text)
             negated, name, dotted, mark, comparison, written = found.groups()
             literal = _WORDS[written] if written in _WORDS else ast.literal_eval(written or "None")
-        except (ValueError, SyntaxError, TypeError, OverflowError, MemoryError, RecursionError):
+        except ValueError, SyntaxError, TypeError, OverflowError, MemoryError, RecursionError:
             raise BadInput(
                 f"{text!r} is not a condition. Write `order.paid`, `not order.paid` or "
                 "`order.status == 'open'`; work out anything more in a function node."

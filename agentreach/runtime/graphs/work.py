@@ -35,7 +35,7 @@ class Outcome:
     """The times are those of the saved steps, so that a resume agrees."""
 
     @classmethod
-    def error(cls, code: ErrorCode, message: str | None, *span: float | None) -> "Outcome":
+    def error(cls, code: ErrorCode, message: str | None, *span: float | None) -> Outcome:
         return cls("error", {"code": code.name, "message": message}, *span)
 
     @property

@@ -9,6 +9,10 @@ from itertools import count, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+lazy from referencing import Registry
+lazy from referencing.exceptions import Unresolvable
+lazy from referencing.jsonschema import DRAFT202012
+
 from agentreach.privacy.redactor import PSEUDONYM
 from agentreach.protocol.canonical import MAX_DEPTH, dump_json, fingerprint
 from agentreach.protocol.contracts import validator_of
@@ -34,10 +38,10 @@ class Part(NamedTuple):
     schema: Any
     resolver: Any
 
-    def within(self, schema: Any) -> "Part":
+    def within(self, schema: Any) -> Part:
         return Part(schema, self.resolver)
 
-    def followed(self) -> "Part":
+    def followed(self) -> Part:
         """With the keywords that `$ref` leads to beside its own."""
         schema, resolver, seen = self.schema, self.resolver, set()
         while isinstance(schema, dict) and "$ref" in schema:
@@ -68,7 +72,7 @@ class Contract:
     schema: dict[str, Any]
     name: str
     version: tuple[int, ...]
-    catalogue: "Catalogue"
+    catalogue: Catalogue
 
     @property
     def id(self) -> str:
@@ -94,9 +98,6 @@ class Contract:
     @cached_property
     def validator(self) -> Any:
         """Raises `BadInput` unless the schema is sound and all its references lead somewhere."""
-        from referencing.exceptions import Unresolvable
-        from referencing.jsonschema import DRAFT202012
-
         try:
             validator = validator_of(self.schema, self.catalogue.registry)
             _follow_all(DRAFT202012.create_resource(self.schema), self.root.resolver, count())
@@ -258,9 +259,6 @@ class Catalogue:
 
     @cached_property
     def registry(self) -> Any:
-        from referencing import Registry
-        from referencing.jsonschema import DRAFT202012
-
         resources = ((c.id, DRAFT202012.create_resource(c.schema)) for c in self.contracts)
         return Registry().with_resources(resources)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentreach.protocol.errors import ErrorCode
 from agentreach.protocol.stops import TaskFailed
@@ -13,9 +13,7 @@ from agentreach.runtime.workflows.place import HANDOFF
 from agentreach.runtime.workflows.renames import NO_RENAMES, Renames
 from agentreach.runtime.workflows.states import State
 from agentreach.runtime.workflows.workers import STUBBED, Attempt, ToolWorker, Worker
-
-if TYPE_CHECKING:
-    from agentreach.runtime.workflows.workflow import Workflow
+lazy from agentreach.runtime.workflows.workflow import Workflow
 
 
 class BreachAfterWrite(TaskFailed):
@@ -78,16 +76,16 @@ def contracts_in(shape: dict[str, Any]) -> Iterable[str]:
     return dict.fromkeys(filter(None, named))
 
 
-def terms_of(workflow: "Workflow", run: Run) -> Terms:
+def terms_of(workflow: Workflow, run: Run) -> Terms:
     return _terms(workflow, catalogue_of(run.parts.folder) if _has_any(workflow) else None)
 
 
 @lru_cache(maxsize=256)
-def _has_any(workflow: "Workflow") -> bool:
+def _has_any(workflow: Workflow) -> bool:
     return bool(contracts_in(workflow.shape))
 
 
 @lru_cache(maxsize=256)
-def _terms(workflow: "Workflow", catalogue: Catalogue | None) -> Terms:
+def _terms(workflow: Workflow, catalogue: Catalogue | None) -> Terms:
     with about(f"the workflow {workflow.name}"):
         return Terms(workflow.shape, catalogue)

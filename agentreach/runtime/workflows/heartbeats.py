@@ -4,17 +4,15 @@ import asyncio
 import time
 from collections.abc import Awaitable, Iterable, Mapping
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 from agentreach.runtime.run import Run
 from agentreach.state.journal import Journal
 
-Value = TypeVar("Value")
-
 _BEAT = "beat:"
 _SAVED_BEATS_A_DEADLINE = 10
 
-_pulse: ContextVar["Pulse | None"] = ContextVar("pulse", default=None)
+_pulse: ContextVar[Pulse | None] = ContextVar("pulse", default=None)
 
 
 class Silent(Exception):
@@ -42,7 +40,7 @@ def _last_end(steps: Iterable[Mapping[str, Any]]) -> float:
     return max((s.get("time", 0) + s.get("latency_ms", 0) / 1000 for s in steps), default=0.0)
 
 
-def watched(run: Run, seconds: float | None, work: Awaitable[Value]) -> Awaitable[Value]:
+def watched[Value](run: Run, seconds: float | None, work: Awaitable[Value]) -> Awaitable[Value]:
     """`work`, raising `Silent` once it has given no sign of life for `seconds`."""
     return Pulse(run, seconds).watch(work) if seconds else work
 
@@ -60,7 +58,7 @@ class Pulse:
             self._vouched_until = now + self._seconds / _SAVED_BEATS_A_DEADLINE
             self._run.journal.offer(f"{_BEAT}{now}", self._vouched_until)
 
-    async def watch(self, work: Awaitable[Value]) -> Value:
+    async def watch[Value](self, work: Awaitable[Value]) -> Value:
         """A thread cannot be stopped, so a plain function may still go on."""
         loop, token = asyncio.get_running_loop(), _pulse.set(self)
         timer: asyncio.TimerHandle

@@ -44,7 +44,7 @@ class Place:
     """The seconds that the state may stay silent."""
 
     @classmethod
-    def of(cls, record: TaskRecord) -> "Place":
+    def of(cls, record: TaskRecord) -> Place:
         if PLACE not in record.data:
             raise BadInput(f"task {record.id} does not belong to a workflow")
         return cls(**record.data[PLACE])

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from agentreach.protocol.errors import ErrorCode
 from agentreach.protocol.messages import ToolCall
@@ -33,15 +33,13 @@ from agentreach.runtime.workflows.workers import (
     failure_of,
 )
 from agentreach.tools.approvals import VERDICT, requests_of
-
-if TYPE_CHECKING:
-    from agentreach.runtime.workflows.workflow import Workflow
+lazy from agentreach.runtime.workflows.workflow import Workflow
 
 LONGEST_RETRY_WAIT = 300.0
 
 
 class Progress:
-    def __init__(self, workflow: "Workflow", run: Run) -> None:
+    def __init__(self, workflow: Workflow, run: Run) -> None:
         self._workflow = workflow
         self._run = run
         self._place = Place.of(run.record)
@@ -176,7 +174,7 @@ class Progress:
         work = self._terms.output_of(state, worker, attempt)
         try:
             output = await watched(run, self._workflow.heartbeat_of(state.name), work)
-        except (Silent, TaskFailed):
+        except Silent, TaskFailed:
             self._close_work(attempt, known, started)
             raise
         self._close_work(attempt, known, started)

@@ -5,7 +5,7 @@ compared with live like any other shadow. The other states' steps are copied, no
 """
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentreach.protocol.canonical import canonical_json
 from agentreach.runtime.decisions import describe_models
@@ -19,9 +19,9 @@ from agentreach.runtime.workflows.place import REVIEW, Place
 from agentreach.runtime.workflows.states import State
 from agentreach.runtime.workflows.workers import AgentWorker, Attempt
 from agentreach.state.journal import Journal
+lazy from agentreach.runtime.workflows.workflow import Workflow
 
-if TYPE_CHECKING:
-    from agentreach.runtime.workflows.workflow import Workflow
+type _Workflow = Workflow
 
 _KEPT = "shadowed:"
 
@@ -33,7 +33,7 @@ def keep_for_shadows(attempt: Attempt, place: Place, output: dict[str, Any], tar
     attempt.run.journal.offer(_KEPT + attempt.thread, kept)
 
 
-def follow_states(workflow: "Workflow", engine: Engine, live_id: str) -> None:
+def follow_states(workflow: Workflow, engine: Engine, live_id: str) -> None:
     for state in workflow.states:
         # Where live's agents gave no output, a shadow would have nothing to disagree with.
         if state.shadowing and Journal(engine.store, live_id).starting(f"{_KEPT}{state.name}/"):
@@ -42,7 +42,7 @@ def follow_states(workflow: "Workflow", engine: Engine, live_id: str) -> None:
 
 @dataclass(frozen=True)
 class StateShadow:
-    workflow: "Workflow"
+    workflow: _Workflow
     state: State
     limits = NO_LIMITS
 

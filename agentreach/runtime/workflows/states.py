@@ -74,7 +74,7 @@ class State:
         check_heartbeat(self.heartbeat)
         _ = self.workers, self.hooks, self.ways("")
 
-    def but(self, **changes: Any) -> "State":
+    def but(self, **changes: Any) -> State:
         return replace(self, **changes)
 
     @cached_property

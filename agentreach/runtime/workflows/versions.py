@@ -4,7 +4,7 @@ import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentreach.process.loading import load_object, locate
 from agentreach.protocol.errors import BadInput
@@ -13,16 +13,14 @@ from agentreach.runtime.engine import Staged
 from agentreach.runtime.run import Parts
 from agentreach.runtime.workflows.place import Place
 from agentreach.state.store import TaskRecord
-
-if TYPE_CHECKING:
-    from agentreach.runtime.workflows.workflow import Workflow
+lazy from agentreach.runtime.workflows.workflow import Workflow
 
 _loading = threading.RLock()
 _sources: dict[str, bytes] = {}
 """By module, the source that it was last loaded from."""
 
 
-def pinned_version(given: "Workflow", record: TaskRecord, parts: Parts) -> "Workflow":
+def pinned_version(given: Workflow, record: TaskRecord, parts: Parts) -> Workflow:
     Place.of(record)
     pin, reference = record.context["workflow"], record.context["agent_reference"]
     remember(given, parts)
@@ -44,13 +42,13 @@ def pinned_version(given: "Workflow", record: TaskRecord, parts: Parts) -> "Work
     return found
 
 
-def remember(workflow: "Workflow", parts: Parts) -> None:
+def remember(workflow: Workflow, parts: Parts) -> None:
     for earlier in workflow.previous:
         remember(earlier, parts)
     parts.definitions[workflow.pin["key"]] = workflow
 
 
-def load_workflow(reference: str, parts: Parts) -> "Workflow":
+def load_workflow(reference: str, parts: Parts) -> Workflow:
     """As its file defines it now. If that fails, the process keeps what it had."""
     name, _ = locate(reference)
     with _loading:
@@ -74,7 +72,7 @@ def _source_of(module: Any) -> bytes | None:
     return Path(file).read_bytes()
 
 
-def _load_afresh(name: str, reference: str, parts: Parts) -> "Workflow":
+def _load_afresh(name: str, reference: str, parts: Parts) -> Workflow:
     """Into a new module, so that the old version's functions keep their own globals."""
     old = sys.modules.pop(name)
     # Bytecode is trusted if the file's size and the second of its last change are the same.
@@ -89,7 +87,7 @@ def _load_afresh(name: str, reference: str, parts: Parts) -> "Workflow":
         raise
 
 
-def _workflow(reference: str, parts: Parts) -> "Workflow":
+def _workflow(reference: str, parts: Parts) -> Workflow:
     found: Workflow = load_object(reference, parts.folder)
     if not isinstance(found, Staged):
         raise BadInput(f"{reference} is not an ar.Workflow")

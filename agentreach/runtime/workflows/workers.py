@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, Protocol
 
+from agentreach.process.signatures import signature_of
 from agentreach.protocol.canonical import canonical_json, digest, dump_json, fingerprint, plain
 from agentreach.protocol.errors import BadInput, ErrorCode
 from agentreach.protocol.failures import classify
@@ -274,7 +275,7 @@ def _function_of(given: Any) -> Function:
     if not callable(function):
         raise BadInput(f"{given!r} is no ar.Agent, tool or function, and has no `execute`")
     try:
-        inspect.signature(function).bind({})
+        signature_of(function).bind({})
     except TypeError:
         raise BadInput(f"{name_of(given)} must take one argument, the data") from None
     return function

@@ -49,7 +49,7 @@ class Workflow(Staged, Outlined):
     _: KW_ONLY
     version: str | None = None
     """Other states, transitions or settings make another version even without this."""
-    previous: Sequence["Workflow"] = field(default=(), repr=False)
+    previous: Sequence[Workflow] = field(default=(), repr=False)
     """Earlier versions, which go on serving the tasks that began under them."""
     heartbeat: float | None = 3600.0
     """For the states that have none of their own."""
@@ -90,11 +90,11 @@ class Workflow(Staged, Outlined):
         check_heartbeat(self.heartbeat)
         check_priority(self.priority)
 
-    def but(self, **changes: Any) -> "Workflow":
+    def but(self, **changes: Any) -> Workflow:
         """A copy with some fields changed."""
         return replace(self, **changes)
 
-    def with_state(self, name: str, **changes: Any) -> "Workflow":
+    def with_state(self, name: str, **changes: Any) -> Workflow:
         """A copy with one state changed: `flow.with_state("REPORT", agent=candidate)`."""
         if name not in (names := [state.name for state in self.states]):
             raise BadInput(f"{self.name} has no state {name!r}; {suggest(name, names)}")
@@ -198,7 +198,7 @@ class Workflow(Staged, Outlined):
     async def execute(self, run: Run) -> dict[str, Any]:
         return await Progress(self, run).carry_out()
 
-    def version_for(self, record: TaskRecord, parts: Parts) -> "Workflow":
+    def version_for(self, record: TaskRecord, parts: Parts) -> Workflow:
         return pinned_version(self, record, parts)
 
     def after_done(self, engine: Engine, task_id: str) -> None:

@@ -5,22 +5,19 @@ import re
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
 from agentreach.process.files import write_text
 from agentreach.protocol.errors import BadInput
-
-if TYPE_CHECKING:
-    from agentreach.workspace import Workspace
+lazy from agentreach.workspace import Workspace
 
 PLACES = 20
 STAY_SECONDS = 3600.0
 
 
 class Spotlight:
-    def __init__(self, ws: "Workspace") -> None:
+    def __init__(self, ws: Workspace) -> None:
         self._ws = ws
         self._path = ws.private / "spotlight.v1.json"
         self._lock = FileLock(ws.private / "spotlight.lock")

@@ -3,12 +3,12 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from compression import zstd
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from starlette.responses import Response
 
-from agentreach.formats import zstandard
 from agentreach.formats.records import reading
 from agentreach.formats.shapes import first
 from agentreach.formats.spans import otel
@@ -66,13 +66,13 @@ def split(body: bytes, encoding: Encoding) -> list[Piece]:
     for piece, parts in pieces.parts.items():
         # Each model call repeats the history, so a trace shrinks severalfold.
         request = b"".join(parts)
-        piece.body, piece.size = zstandard.compress(request, level=1), len(request)
+        piece.body, piece.size = zstd.compress(request, level=1), len(request)
     return list(pieces.parts)
 
 
 def spans_in(body: bytes) -> Iterator[Span]:
     """The spans of a piece."""
-    request = zstandard.decompress(body)
+    request = zstd.decompress(body)
     if not request.startswith(b"{"):
         return otel.read_protobuf(request)
     return (span for line in request.splitlines() for span in otel.read_otlp(json.loads(line)))

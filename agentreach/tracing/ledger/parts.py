@@ -59,11 +59,11 @@ class Step(NamedTuple):
     output_price: float | None
 
     @classmethod
-    def of(cls, row: Mapping[str, Any]) -> "Step":
+    def of(cls, row: Mapping[str, Any]) -> Step:
         return cls.read([row.get(name) for name in cls._fields])
 
     @classmethod
-    def read(cls, values: list[Any]) -> "Step":
+    def read(cls, values: list[Any]) -> Step:
         """What cannot be true becomes unknown, since one odd event must not stop a load."""
         if (calls := values[0]) is not None:
             listed = calls if isinstance(calls, list) else ()

@@ -73,7 +73,7 @@ def _read_threads(db: Connection, touched: str) -> Iterator[tuple[Task, list[Ste
 def _parse(tool_calls: str) -> Any:
     try:
         return json.loads(tool_calls)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
 

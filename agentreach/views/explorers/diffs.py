@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import traitlets
+lazy import pandas as pd
 
 from agentreach.analysis import wording as say
 from agentreach.analysis.diff.cases import CaseDiff
@@ -21,9 +22,6 @@ from agentreach.views.side_by_side import both
 from agentreach.views.steps import asking, one_line
 from agentreach.views.summary import stand_in
 from agentreach.views.verdict import banner
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 GROUPS_IN_VIEW = 3
 
@@ -58,7 +56,7 @@ class DiffExplorer(Explorer):
         else:
             self._show("groups", remark(diff.overview))
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """The cases of the selected group."""
         return (self.group or self.diff).to_frame()
 

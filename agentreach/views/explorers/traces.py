@@ -2,9 +2,10 @@
 
 import json
 import secrets
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import traitlets
+lazy import pandas as pd
 
 from agentreach.analysis import wording as say
 from agentreach.analysis.summary import NO_BATCHES
@@ -19,9 +20,6 @@ from agentreach.views.html import Content, Markup, notice, prose, remark, tag
 from agentreach.views.side_by_side import both
 from agentreach.views.steps import asking, one_line
 from agentreach.views.summary import stand_in
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class TraceExplorer(Explorer):
@@ -53,7 +51,7 @@ class TraceExplorer(Explorer):
     def selected(self) -> Trace | None:
         return self._trace(self.task_id) if self.task_id else None
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         return self.tasks.to_frame()
 
     def _still(self) -> Found:
