@@ -23,6 +23,8 @@ DEFINE_AN_AGENT = (
     "ar.Agent('a', 'openai:gpt-4.1', tools=[ar.tool(effect='read', name='t')(lambda x: x)])"
 )
 OURS = "agentreach"
+ON_OLDER_PYTHON = ("mlflow", "phoenix")
+"""The libraries that these pin have no builds for Python 3.15."""
 
 Figures = dict[str, float]
 
@@ -105,7 +107,19 @@ GOALS = [
 def python_of(peer: str, venvs: Path) -> Path:
     python, installed = venvs / peer / "bin" / "python", venvs / peer / "installed"
     if not installed.exists():
-        subprocess.run([sys.executable, "-m", "venv", venvs / peer], check=True)
+        making = [sys.executable, "-m", "venv"]
+        if peer in ON_OLDER_PYTHON:
+            making = [
+                "micromamba",
+                "create",
+                "-qy",
+                "-c",
+                "conda-forge",
+                "python=3.14",
+                "pip",
+                "-p",
+            ]
+        subprocess.run([*making, venvs / peer], check=True)
         requirements = PEERS / f"requirements-{peer}.txt"
         subprocess.run([python, "-m", "pip", "install", "-q", "-r", requirements], check=True)
         installed.touch()

@@ -100,6 +100,7 @@ def multiply(ws: ar.Workspace, times: int) -> None:
         for table in ("task_starts", "steps", "transitions", "tasks"):
             columns = ("first_load", "last_load") if table == "tasks" else ("load",)
             loads = ", ".join(f"(SELECT loads FROM store) AS {name}" for name in columns)
+            loads += ", [(SELECT loads FROM store)] AS loads" * (table == "tasks")
             db.execute(
                 f"""INSERT INTO {table}
                 SELECT * EXCLUDE (n) REPLACE (task_id || n AS task_id, {loads})

@@ -56,6 +56,7 @@ COLUMNS = {
         "cost_usd": _TOTAL,
         "first_load": "The lowest `load` of its rows in other tables.",
         "last_load": "The highest.",
+        "loads": "All of them, in order.",
     },
     "tool_calls": {
         "result": "The whole result.",

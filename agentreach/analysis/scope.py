@@ -11,11 +11,12 @@ from itertools import chain, groupby
 from typing import Any, Protocol
 
 from agentreach.process.progress import waiting
-from agentreach.tracing.reading import COUNTED_STATUS, FEW_LOADS, in_loads
+from agentreach.tracing.reading import COUNTED_STATUS, in_loads
 from agentreach.tracing.store import Row, TraceStore
 
 STEPS_AT_A_TIME = 50_000
 MOST_SPANS = 16
+FEW_LOADS = 8
 _ROWS_AT_A_TIME = 2048
 
 AMONG_IDS = "task_id IN (SELECT unnest($ids::JSON::VARCHAR[]))"
@@ -37,8 +38,7 @@ _TASKS = f"""tasks AS NOT MATERIALIZED (
         FROM (SELECT * REPLACE ({COUNTED_STATUS} AS status) FROM tasks)
     ) WHERE {{}}
 )"""
-_STEPS = ("steps", "decisions", "tool_calls")
-_EVENTS = (*_STEPS, "scores", "notes")
+_EVENTS = ("steps", "decisions", "tool_calls", "scores", "notes")
 _SPANS = "SELECT min(first_load), max(last_load), count(*), sum(steps) FROM tasks GROUP BY batch"
 _PARTS = """
     WITH places AS (
@@ -137,12 +137,11 @@ class Scope:
     def rows(self, sql: str, **parameters: Any) -> list[Row]:
         return self.store.rows(self._confined(sql), {**self.parameters, **parameters})
 
-    def _confined(self, sql: str, exact: bool = True) -> str:
+    def _confined(self, sql: str) -> str:
         own = self.condition if self.whole_batches else "task_id IN (SELECT task_id FROM tasks)"
         tables = [_TASKS.format(f"{self._within('first_load')} AND {self.condition}")]
         for name in (name for name in _EVENTS if re.search(rf"(FROM|JOIN)\s+{name}\b", sql)):
-            loads = self._loads_of_steps if exact and name in _STEPS else self._within("load")
-            tables.append(f"{name} AS NOT MATERIALIZED (FROM {name} WHERE {loads} AND {own})")
+            tables.append(f"{name} AS NOT MATERIALIZED (FROM {name} WHERE {self._loads} AND {own})")
         rest = sql.strip()
         return f"WITH {', '.join(tables)} " + (f", {rest[4:]}" if rest[:4] == "WITH" else rest)
 
@@ -153,14 +152,12 @@ class Scope:
         return f"({' OR '.join(spans) or 'false'})"
 
     @cached_property
-    def _loads_of_steps(self) -> str:
+    def _loads(self) -> str:
         """Worth asking for when a few tasks span many loads."""
         width = sum(last - first for first, last in _merged(self.spans or ()))
         if width <= FEW_LOADS or self.steps > 2 * STEPS_AT_A_TIME:
             return self._within("load")
-        query = self._confined("SELECT DISTINCT load FROM steps", exact=False)
-        with self.store.connect() as db:
-            return in_loads(db.execute(query, self.parameters).fetchall())
+        return in_loads([load for (load,) in self.read("SELECT DISTINCT unnest(loads) FROM tasks")])
 
 
 @contextmanager

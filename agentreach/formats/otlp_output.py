@@ -26,7 +26,7 @@ TIMEOUT_SECONDS = 30
 PROTOBUF_SUFFIXES = (".pb", ".binpb", ".protobuf")
 
 _INTERNAL, _CLIENT = 1, 3
-_FROM_TEXT: dict[str, Callable[[str], Any]] = {
+_FROM_TEXT: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("traceId", "spanId", "parentSpanId"), bytes.fromhex),
     **dict.fromkeys(("startTimeUnixNano", "endTimeUnixNano", "intValue"), int),
 }
@@ -90,8 +90,7 @@ def _typed(value: Any) -> Request:
 
 
 def _as_protobuf(spans: list[Span]) -> bytes:
-    request_type: Any = type(protobuf_request())
-    return bytes(request_type(**_as_fields(_as_json(spans))).SerializeToString())
+    return bytes(type(protobuf_request())(**_as_fields(_as_json(spans))).SerializeToString())
 
 
 def _as_fields(value: Any) -> Any:

@@ -20,8 +20,6 @@ from agentreach.tracing import inbox, schema
 from agentreach.tracing.ledger import tables as ledger
 
 CHUNK_BYTES = 32 * 2**20
-FEW_LOADS = 4
-"""So few that it is quicker to read them all than to ask which hold a task."""
 _LAST_SECOND = 253_402_300_799
 
 
@@ -239,20 +237,16 @@ def _find_touched(db: Connection) -> _Load:
         "SELECT DISTINCT task_id FROM staged WHERE task_id IS NOT NULL"
     )
     number = _scalar(db, "SELECT loads + 1 FROM store")
-    ((since, until),) = db.execute(
-        f"""SELECT min(first_load), max(last_load) FROM (
-            SELECT task_id, first_load, last_load FROM tasks
-            UNION ALL SELECT *, {number} FROM unstarted
-        ) WHERE task_id IN (FROM touched)"""
-    ).fetchall()
-    if since is None or until - since < FEW_LOADS:
-        return _Load(number, [] if since is None else list(range(since, until + 1)))
-    holding = " UNION ".join(
-        f"SELECT load FROM {table.name} "
-        f"WHERE load BETWEEN {since} AND {until} AND task_id IN (FROM touched)"
-        for table in schema.task_tables()
-    )
-    return _Load(number, [load for (load,) in db.execute(holding).fetchall()])
+    holding = ["SELECT DISTINCT unnest(loads) FROM tasks WHERE task_id IN (FROM touched)"]
+    # A task whose start has not come has no row to list its loads.
+    if since := _scalar(
+        db, "SELECT min(first_load) FROM unstarted SEMI JOIN touched USING (task_id)"
+    ):
+        holding += [
+            f"SELECT load FROM {table.name} WHERE load >= {since} AND task_id IN (FROM touched)"
+            for table in schema.task_tables()
+        ]
+    return _Load(number, [load for (load,) in db.execute(" UNION ".join(holding)).fetchall()])
 
 
 def _new_rows(table: schema.EventTable, load: _Load) -> str:

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,7 +14,6 @@ from agentreach.tracing.store import Row, TraceStore, rows
 from agentreach.tracing.transcript import message_of
 
 TASKS_AT_A_TIME = 2000
-FEW_LOADS = 8
 
 # What an imported task can lack (its attribute `lacks`) that rules out each kind of replay.
 STOPS_DECISION_REPLAY = frozenset({"decisions", "messages"})
@@ -110,12 +109,15 @@ def read_tasks(store: TraceStore, task_ids: Sequence[str]) -> Iterator[TaskTrace
         yield from traces
 
 
-def in_loads(found: Sequence[tuple[int, ...]]) -> str:
-    """A condition that lets the store skip the text of all other loads.
+def in_loads(loads: Collection[int]) -> str:
+    """A condition that lets the store skip all other loads.
 
-    A late label stretches a task's range of loads over the whole store, but not its steps.
+    A range would not do: a late label stretches a task's over the whole store.
     """
-    return f"load IN ({', '.join(f'{load:d}' for (load,) in found)})" if found else "false"
+    listed = ", ".join(f"{load:d}" for load in sorted(loads))
+    return (
+        f"load BETWEEN {min(loads)} AND {max(loads)} AND load IN ({listed})" if loads else "false"
+    )
 
 
 def _read_some(db: Connection, task_ids: Sequence[str]) -> list[TaskTrace]:
@@ -125,19 +127,10 @@ def _read_some(db: Connection, task_ids: Sequence[str]) -> list[TaskTrace]:
     tasks = {row["task_id"]: row for row in rows(db, f"FROM tasks WHERE {wanted}", {"ids": ids})}
     if not tasks:
         return []
-    scope = f"load BETWEEN $first AND $last AND {wanted}"
-    bounds = {
-        "ids": ids,
-        "first": min(task["first_load"] for task in tasks.values()),
-        "last": max(task["last_load"] for task in tasks.values()),
-    }
+    loads = {load for task in tasks.values() for load in task["loads"]}
+    scope, bounds = f"{in_loads(loads)} AND {wanted}", {"ids": ids}
     latest = "QUALIFY round = max(round) OVER (PARTITION BY task_id)"
-    loads = "true"
-    if bounds["last"] - bounds["first"] > FEW_LOADS:
-        loads = in_loads(
-            db.execute(f"SELECT DISTINCT load FROM steps WHERE {scope}", bounds).fetchall()
-        )
-    steps = _by_task(db, f"FROM steps WHERE {loads} AND {scope} ORDER BY thread, position", bounds)
+    steps = _by_task(db, f"FROM steps WHERE {scope} ORDER BY thread, position", bounds)
     moves = _by_task(db, f"FROM transitions WHERE {scope} ORDER BY number", bounds)
     scores = _by_task(db, f"FROM scores WHERE {scope} {latest} ORDER BY scorer", bounds)
     notes = _by_task(db, f"FROM notes WHERE {scope} ORDER BY time, note_id", bounds)

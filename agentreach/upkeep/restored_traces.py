@@ -20,7 +20,10 @@ from agentreach.tracing.inbox import all_or_nothing
 from agentreach.tracing.store import TraceStore, rows
 from agentreach.upkeep.backup import Saved
 
-_LOAD_COLUMNS = ("load", "first_load", "last_load")
+_MOVED_LOADS = {
+    **{name: f"old.{name} + {{by}}" for name in ("load", "first_load", "last_load")},
+    "loads": "list_transform(old.loads, lambda number: number + {by})",
+}
 
 # The tasks whose traces may have gone on past their state. A running task's transitions are
 # numbered from its own fence, and those of a later run from a higher one.
@@ -109,10 +112,9 @@ def _copy_missing(db: Connection) -> int:
 def _insert(db: Connection, table: str, condition: str) -> None:
     """The backup's loads are numbered on from the workspace's, which must rise down a table."""
     names = [name for name, *_ in db.execute(f"DESCRIBE saved.{table}").fetchall()]
+    ((by,),) = db.execute("SELECT loads FROM store").fetchall()
     moved = ", ".join(
-        f"old.{name} + (SELECT loads FROM store) AS {name}"
-        for name in names
-        if name in _LOAD_COLUMNS
+        f"{_MOVED_LOADS[name].format(by=by)} AS {name}" for name in names if name in _MOVED_LOADS
     )
     db.execute(
         f"INSERT INTO {table} BY NAME "

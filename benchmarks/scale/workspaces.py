@@ -58,6 +58,7 @@ _PLAN = """
 _FRESH = {
     **{name: f"plan.{name}" for name in ("batch", "task_id", "case_id", "parent_task_id")},
     **dict.fromkeys(("load", "first_load", "last_load"), "plan.load"),
+    "loads": "[plan.load]",
     **{name: f"original.{name} + shift" for name in ("time", "started_at", "ended_at")},
     "mode": "if(plan.batch = 'shadow', 'shadow', original.mode)",
 }

@@ -94,7 +94,7 @@ def test_a_task_that_is_labelled_many_loads_later_is_read_whole(tmp_path):
     for n in range(10):
         record(ws, task("b", f"{n}", NOTIFY)).traces.load()
     after = ws.label("t", False)
-    assert after.task["last_load"] > 10 and after.failure.loop
+    assert after.task["loads"] == [1, 12] and after.failure.loop
     assert after.to_json()["timeline"] == before.to_json()["timeline"]
 
 

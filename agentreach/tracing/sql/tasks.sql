@@ -44,14 +44,14 @@ outcome AS (
     FROM (FROM touched_scores QUALIFY round = max(round) OVER (PARTITION BY task_id))
     GROUP BY task_id
 ),
-loads AS (
-    SELECT task_id, min(load) AS first_load, max(load) AS last_load
+held AS (
+    SELECT task_id, list_sort(list(load)) AS loads
     FROM (
         SELECT task_id, load FROM touched_task_starts
-        UNION ALL SELECT task_id, load FROM touched_steps
-        UNION ALL SELECT task_id, load FROM touched_transitions
-        UNION ALL SELECT task_id, load FROM touched_scores
-        UNION ALL SELECT task_id, load FROM touched_notes
+        UNION SELECT task_id, load FROM touched_steps
+        UNION SELECT task_id, load FROM touched_transitions
+        UNION SELECT task_id, load FROM touched_scores
+        UNION SELECT task_id, load FROM touched_notes
     )
     GROUP BY task_id
 )
@@ -86,10 +86,11 @@ SELECT
     work.output_tokens::BIGINT AS output_tokens,
     work.cost_usd,
     start.attributes,
-    loads.first_load,
-    loads.last_load
+    held.loads[1] AS first_load,
+    held.loads[-1] AS last_load,
+    held.loads
 FROM touched_task_starts AS start
-JOIN loads USING (task_id)
+JOIN held USING (task_id)
 LEFT JOIN work USING (task_id)
 LEFT JOIN progress USING (task_id)
 LEFT JOIN outcome USING (task_id)
