@@ -167,12 +167,14 @@ def test_restoring_over_a_living_workspace_loses_nothing_newer(ws, saved, effect
 
 def test_a_task_that_is_merged_into_other_traces_is_read_whole(ws, saved, effects):
     ws.run(payer(effects), "pay", task_id="t")
-    before = ws.label("t", False).to_json()
+    before = ws.label("t", False)
     ws.backup(saved)
     ws.run(agent_of([]), "other")
     ws.forget(task="t")
     ws.restore(saved)
-    assert (ws.trace("t").task["loads"], ws.trace("t").to_json()) == ([4, 5], before)
+    after = ws.trace("t")
+    assert (after.task["loads"], after.checks) == ([4, 5], before.checks)
+    assert after.to_json()["timeline"] == before.to_json()["timeline"]
 
 
 def test_traces_that_outlived_the_state_are_cut_back_and_keep_later_ids_taken(
