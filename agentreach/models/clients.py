@@ -1,9 +1,11 @@
 """SDK clients, shared by every model. A client's connections belong to one loop of one process."""
 
 import asyncio
+import atexit
 import os
 import sys
 from collections.abc import AsyncGenerator, Callable, Hashable
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -47,3 +49,11 @@ async def _close_with_loop(key: _Key, client: Any) -> AsyncGenerator[None]:
         if not sys.is_finalizing() and asyncio._get_running_loop() is key[0]:
             _clients.pop(key, None)
             await client.close()
+
+
+@atexit.register
+def _end_closers() -> None:
+    """Else each is handed to a loop that will not run again, which warns as it is closed."""
+    for _, closer in list(_clients.values()):
+        with suppress(StopIteration, RuntimeError):
+            closer.aclose().send(None)

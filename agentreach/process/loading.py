@@ -1,8 +1,10 @@
 """Find the object that a `module:attribute` reference names."""
 
 import sys
+from contextlib import suppress
 from functools import reduce
 from importlib import import_module, invalidate_caches
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,7 @@ def load_object(reference: str, folder: Path) -> Any:
             sys.path.insert(0, place)
     invalidate_caches()
     try:
+        _drop_stale_bytecode(module_name)
         module = import_module(module_name)
     except Exception as error:
         raise BadInput(f"cannot import {module_name}: {type(error).__name__}: {error}") from error
@@ -36,3 +39,12 @@ def load_object(reference: str, folder: Path) -> Any:
         return reduce(getattr, attribute.split("."), module)
     except AttributeError:
         raise BadInput(f"the module {module_name} has no {attribute!r}") from None
+
+
+def _drop_stale_bytecode(name: str) -> None:
+    """Python trusts it if the file's size and the second of its last change are the same."""
+    if name not in sys.modules and (spec := find_spec(name)) and spec.origin and spec.cached:
+        source, cached = Path(spec.origin), Path(spec.cached)
+        with suppress(OSError):
+            if source != cached and source.stat().st_mtime_ns >= cached.stat().st_mtime_ns:
+                cached.unlink()

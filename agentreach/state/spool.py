@@ -85,7 +85,9 @@ class Spool:
         with FileLock(self.path.with_suffix(".lock")):
             if not self.path.exists():
                 self.path.touch(mode=0o600)
-            db = sqlite3.connect(self.path, 20, isolation_level=None, check_same_thread=False)
+            db = sqlite3.connect(
+                self.path, timeout=20, isolation_level=None, check_same_thread=False
+            )
             (version,) = db.execute("PRAGMA user_version").fetchone()
             require_version(self.path, version, SPOOL_VERSION)
             db.executescript(

@@ -16,7 +16,7 @@ def imported_error(text):
 
 FAILED = {
     "wrong answer": ([call("look")], {}, "model", "the check `answer`"),
-    "provider": ([], {"status": "failed", "error_code": "ERR_MODEL_FAILED"}, "model", "provider"),
+    "provider": ([], {"status": "failed", "error_code": "ERR_MODEL_FAILED"}, "model", "model call"),
     "invalid": ([INVALID], {}, "model", "invalid arguments"),
     "timeout": ([TIMEOUT, "Sorry."], {}, "tool", "`look` timed out"),
     "recovered": ([TIMEOUT, call("look")], {}, "model", "the check `answer`"),

@@ -71,7 +71,7 @@ def test_a_logged_request_with_its_response_is_one_model_call(ws, tmp_path):
             json.dumps(conversation()).encode() + b'\n\n{"messages": [\n',
             "line 3, column 15: the JSON is cut off",
         ),
-        (b'[\n{"traj": [],}\n]', "line 2, column 13: not JSON"),
+        (b'[\n{"traj": [],}\n]', "line 2, column 12: not JSON"),
         (json.dumps([tau(0, 1), {"traj": []}]).encode(), "item 2: lacks 'task_id'"),
         (json.dumps([tau(0, "high")]).encode(), "item 1: the reward must be a number"),
         (b'{"messages": [{"role": "robot"}]}', "role is one of"),

@@ -100,7 +100,8 @@ def test_forgetting_leaves_no_byte_of_a_user(ws, cli):
     ws.run(agent, f"{TWIN} again", user=ar.User("stays"))
     assert column(ws, "select user_id from tasks") == ["stays"] * 3
     assert column(ws, "select count(*) from definitions") == [2]
-    assert column(ws, "select block_size from pragma_database_size()") == [16384]
+    sizes = "select block_size from pragma_database_size() where database_name = 'traces'"
+    assert column(ws, sizes) == [16384]
 
 
 def test_forgetting_a_task_takes_its_replays_too(ws):

@@ -75,10 +75,6 @@ def _source_of(module: Any) -> bytes | None:
 def _load_afresh(name: str, reference: str, parts: Parts) -> Workflow:
     """Into a new module, so that the old version's functions keep their own globals."""
     old = sys.modules.pop(name)
-    # Bytecode is trusted if the file's size and the second of its last change are the same.
-    if cached := old.__spec__ and old.__spec__.cached:
-        with suppress(OSError):
-            Path(cached).unlink()
     versions._file_version.cache_clear()
     try:
         return _workflow(reference, parts)
