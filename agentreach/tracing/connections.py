@@ -24,7 +24,7 @@ from agentreach.protocol.errors import BadInput, StoreError
 from agentreach.tracing import interrupting
 
 MEMORY_VARIABLE = "AGENTREACH_MEMORY_LIMIT"
-MEMORY_LIMIT = "1GB"
+MEMORY_LIMIT = "800MB"
 MOST_THREADS = 4
 """Each needs its share of the memory."""
 SPILL = ".spill"
