@@ -58,6 +58,7 @@ def lint(agents: Sequence[Runnable], policy: Policy, traces: TraceStore) -> Find
             findings += _lint_agent(chooser.name, chooser.tools_by_name)
         tools |= getattr(agent, "tools_by_name", {})
     for tool in tools.values():
+        _ = tool.definition  # Refuses parameters with no schema, as a run would.
         findings += _lint_description(tool)
         findings += _lint_duration(tool.name, policy.contract(tool.name, tool.contract))
     if agents:

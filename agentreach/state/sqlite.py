@@ -4,7 +4,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,11 @@ class SqliteStore:
 
     def __repr__(self) -> str:
         return str(self._path)
+
+    def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:
+        # A connection that is merely dropped warns. A forked child must leave its parent's alone.
+        if hasattr(self, "_db") and self._pid == getpid():
+            self._db.close()
 
     def _open(self) -> None:
         self._pid, self._lock = os.getpid(), threading.RLock()

@@ -2,11 +2,12 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, update_wrapper
-from typing import Any, Literal
+from typing import Any, Literal, Never, Self, SupportsIndex
 
 from agentreach.process.signatures import signature_of
 from agentreach.protocol.errors import BadInput
@@ -35,6 +36,11 @@ class ToolContext:
     task_id: str
     idempotency_key: str | None = None
     """For a write: the same on every attempt and after any crash. Pass it downstream."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: object) -> Never:
+        # In a schema, the model would fill it in, and so choose the user and their roles.
+        raise BadInput("a ToolContext must be a tool's own parameter, not part of another type")
 
 
 class Partial:
@@ -118,6 +124,18 @@ class Tool:
         if route := direct_calls.get():
             return route(self, args, kwargs)
         return self.function(*args, **kwargs)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """By name, as a function is, since it has taken its function's place in the module."""
+        name = getattr(self, "__qualname__", "")
+        is_named = getattr(sys.modules.get(self.__module__), name, None) is self
+        return name if is_named else object.__reduce_ex__(self, protocol)
+
+    def __copy__(self) -> Self:
+        """Else `copy` would go by the name too, and give this very tool."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def __repr__(self) -> str:
         return f"<{self.contract.effect} tool {self.name}>"

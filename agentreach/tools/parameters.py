@@ -4,7 +4,7 @@ import inspect
 import math
 from annotationlib import ForwardRef
 from collections.abc import Callable
-from typing import Annotated, Any, Protocol, get_args
+from typing import Annotated, Any, NewType, Protocol, TypeAliasType, Union, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -55,12 +55,12 @@ class SignatureParameters:
         self.context_name: str | None = None
         try:
             parameters = self._for_the_model(function)
-            hint: Any = parameters[0].annotation if len(parameters) == 1 else None
+            hint = _unaliased(parameters[0].annotation) if len(parameters) == 1 else None
             whole = hasattr(hint, "model_json_schema")
             self._whole = parameters[0].name if whole else None
             self._model: Any = hint if whole else _model_of(name, parameters)
             self.schema = plain(self._model.model_json_schema(schema_generator=_Untitled))
-        except (PydanticUserError, NameError) as error:
+        except (PydanticUserError, NameError, ImportError) as error:
             problem = str(error).splitlines()[0]
             raise BadInput(f"{name}: its parameters have no JSON Schema: {problem}") from error
         self.schema.pop("title", None)
@@ -72,7 +72,7 @@ class SignatureParameters:
     def _for_the_model(self, function: Callable[..., Any]) -> list[inspect.Parameter]:
         parameters = []
         for parameter in _resolved_signature(function).parameters.values():
-            if ToolContext in (parameter.annotation, *get_args(parameter.annotation)):
+            if _is_context(parameter.annotation):
                 self.context_name = parameter.name
             else:
                 parameters.append(parameter)
@@ -97,12 +97,28 @@ class SignatureParameters:
 def _resolved_signature(function: Callable[..., Any]) -> inspect.Signature:
     try:
         return inspect.signature(function, eval_str=True)
-    except NameError:
+    except NameError, ImportError:
         # The return type needs no schema, so it alone may be unknown here.
         signature = signature_of(function)
         if any(isinstance(p.annotation, str | ForwardRef) for p in signature.parameters.values()):
             raise
         return signature
+
+
+def _unaliased(hint: Any) -> Any:
+    """What a `type` statement or a `NewType` stands for."""
+    if isinstance(hint, NewType):
+        return _unaliased(hint.__supertype__)
+    return _unaliased(hint.__value__) if isinstance(hint, TypeAliasType) else hint
+
+
+def _is_context(hint: Any) -> bool:
+    hint = _unaliased(hint)
+    if get_origin(hint) is Annotated:
+        return _is_context(get_args(hint)[0])
+    return (
+        any(map(_is_context, get_args(hint))) if get_origin(hint) is Union else hint is ToolContext
+    )
 
 
 def _model_of(name: str, parameters: list[inspect.Parameter]) -> type[BaseModel]:

@@ -4,6 +4,7 @@ Starting DuckDB takes several times longer than most queries. So one engine outl
 no file, lock or thread, and the store is attached to it for as long as a connection lasts.
 """
 
+import atexit
 import os
 import secrets
 import shutil
@@ -154,7 +155,9 @@ def _spill_folder(path: Path | None) -> Path:
 
 @cache
 def _own_folder(process: int) -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="agentreach-", ignore_cleanup_errors=True)
+    folder = tempfile.TemporaryDirectory(prefix="agentreach-", ignore_cleanup_errors=True)
+    atexit.register(folder.cleanup)
+    return folder
 
 
 def literal(text: str | Path) -> str:

@@ -110,9 +110,11 @@ class InboxWriter:
 
     def _close(self) -> None:
         if self._file is not None:
-            self._file, self._bytes = None, 0
+            # Not by calling the finalizer, which does nothing once Python is exiting.
+            self._finalizer.detach()
+            file, self._file, self._bytes = self._file, None, 0
             self._defined.clear()
-            self._finalizer()
+            file.close()
             self._presence.end()
 
 

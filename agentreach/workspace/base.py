@@ -3,6 +3,7 @@
 import os
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 lazy import pandas as pd
 
@@ -38,6 +39,10 @@ class WorkspaceBase:
 
     def __repr__(self) -> str:
         return f"Workspace({str(self.path)!r})"
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Path]]:
+        """Another process opens the same folder."""
+        return type(self), (self.path,)
 
     @cached_property
     def redactor(self) -> Redactor:

@@ -1,8 +1,14 @@
 """Functions as people write them: with deferred annotations, or differing in one constant."""
 
-from typing import TYPE_CHECKING
+import copy
+import subprocess
+import sys
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, NewType
 
 import pytest
+from pydantic import BaseModel
+lazy from no_such_module import Missing
 
 import agentreach as ar
 from agentreach.runtime.versions import code_version
@@ -59,3 +65,101 @@ def test_functions_that_differ_in_a_small_constant_have_different_versions():
         lambda data: data["n"] > "",
     ]
     assert len({code_version([function]) for function in functions}) == len(functions)
+
+
+type Call = ar.ToolContext
+type MaybeCall = Call | None
+type Box[Item] = list[Item]
+type Order = _Order
+
+
+class _Order(BaseModel):
+    number: int
+
+
+@dataclass
+class Holder:
+    call: ar.ToolContext
+
+
+class OwnContext(ar.ToolContext): ...
+
+
+def taking(hint):
+    def who(call: hint):
+        """Say who calls."""
+        return call.user.id
+
+    return ar.tool(effect="read")(who)
+
+
+@pytest.mark.parametrize(
+    "hint", [Call, MaybeCall, Call | None, Annotated[Call | None, "x"], NewType("Own", Call)]
+)
+def test_the_context_is_never_the_models_to_fill_however_its_type_is_written(tmp_path, hint):
+    def decide(messages):
+        return ar.ToolCall("who", {}) if messages[-1].role == "user" else messages[-1].text
+
+    agent = ar.Agent("a", ar.FunctionModel(decide), tools=[who := taking(hint)])
+    assert who.definition.parameters["properties"] == {}
+    assert '"u7"' in ar.Workspace(tmp_path).run(agent, "Who?", user=ar.User("u7")).output
+
+
+@pytest.mark.parametrize("hint", [list[Call], Box[ar.ToolContext], Holder, OwnContext])
+def test_a_context_inside_another_type_is_refused(hint):
+    with pytest.raises(ar.BadInput, match="must be a tool's own parameter"):
+        _ = taking(hint).definition
+
+
+def test_an_alias_of_a_lone_model_gives_the_models_own_fields():
+    assert taking(Order).definition == taking(_Order).definition
+
+
+def test_a_lazy_import_that_fails_matters_only_in_a_parameter_and_lint_says_so(tmp_path):
+    def returns(amount: int) -> Missing: ...
+    def takes(amount: Missing): ...
+
+    assert list(ar.tool(effect="read")(returns).definition.parameters["properties"]) == ["amount"]
+    agent = ar.Agent("a", ar.FunctionModel(str), tools=[ar.tool(effect="read")(takes)])
+    with pytest.raises(ar.BadInput, match=r"no JSON Schema.*no_such_module"):
+        ar.Workspace(tmp_path).lint(agent)
+
+
+@ar.tool(effect="read")
+def named(): ...
+
+
+def test_a_copy_of_a_modules_tool_is_another_tool():
+    twin = copy.copy(named)
+    twin.name = "other"
+    assert (named.name, twin.function) == ("named", named.function)
+
+
+POOL = """
+import multiprocessing
+import agentreach as ar
+
+@ar.tool(effect="read")
+def double(amount: int) -> int:
+    return 2 * amount
+
+def decide(messages):
+    return ar.ToolCall("double", {"amount": 2}) if messages[-1].role == "user" else "Done."
+
+def work(ws, agent):
+    return ws.run(agent, "Twice 2?").status
+
+if __name__ == "__main__":
+    ws, agent = ar.Workspace(), ar.Agent("a", ar.FunctionModel(decide), tools=[double])
+    work(ws, agent)
+    with multiprocessing.Pool(2) as pool:
+        print(*pool.starmap(work, [(ws, agent)] * 2))
+    print(*ws.traces.rows("SELECT count(*) AS calls FROM tool_calls WHERE status = 'ok'"))
+"""
+
+
+def test_a_workspace_and_an_agent_can_be_sent_to_other_processes_and_nothing_warns(tmp_path):
+    (tmp_path / "pool.py").write_text(POOL)
+    command = [sys.executable, "-W", "always::ResourceWarning", "pool.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("done done\n{'calls': 3}\n", "")

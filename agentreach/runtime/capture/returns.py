@@ -57,7 +57,7 @@ def revived(tool: Tool, result: Result) -> Any:
 
 
 def _return_type(tool: Tool) -> Any:
-    with suppress(NameError):
+    with suppress(NameError, ImportError):
         return inspect.get_annotations(tool.function, eval_str=True).get("return", Any)
     return Any
 
