@@ -55,7 +55,7 @@ class SignatureParameters:
         self.context_name: str | None = None
         try:
             parameters = self._for_the_model(function)
-            hint = _unaliased(parameters[0].annotation) if len(parameters) == 1 else None
+            hint: Any = _unaliased(parameters[0].annotation) if len(parameters) == 1 else None
             whole = hasattr(hint, "model_json_schema")
             self._whole = parameters[0].name if whole else None
             self._model: Any = hint if whole else _model_of(name, parameters)
