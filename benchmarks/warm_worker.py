@@ -4,6 +4,7 @@ A worker then spends its short life at work, which is where a random kill should
 """
 
 import gc
+import warnings
 from contextlib import suppress
 from importlib import import_module
 
@@ -23,3 +24,6 @@ for store in ("postgres", "redis"):
 # The first schema that pydantic builds costs as much as many kills.
 _ = agentreach.tool(effect="read", name="warm")(lambda text="": text).definition
 gc.freeze()
+
+# Under `python -m`, each worker runs the harness's module again as its main one, which is harmless.
+warnings.filterwarnings("ignore", "'benchmarks.* found in sys.modules", RuntimeWarning)
