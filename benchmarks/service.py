@@ -97,10 +97,11 @@ def multiply(ws: ar.Workspace, times: int) -> None:
     """Copy every traced task, as one more load."""
     with ws.traces.changing() as db:
         db.execute("UPDATE store SET loads = loads + 1")
+        ((load,),) = db.execute("SELECT loads FROM store").fetchall()
         for table in ("task_starts", "steps", "transitions", "tasks"):
-            columns = ("first_load", "last_load") if table == "tasks" else ("load",)
-            loads = ", ".join(f"(SELECT loads FROM store) AS {name}" for name in columns)
-            loads += ", [(SELECT loads FROM store)] AS loads" * (table == "tasks")
+            loads = f"{load} AS load"
+            if table == "tasks":
+                loads = f"{load} AS first_load, {load} AS last_load, [{load}] AS loads"
             db.execute(
                 f"""INSERT INTO {table}
                 SELECT * EXCLUDE (n) REPLACE (task_id || n AS task_id, {loads})

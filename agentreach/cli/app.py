@@ -23,8 +23,9 @@ EXIT_INTERRUPTED = 130
 # These write to the terminal as they go, or run users' own tools, which may.
 _TALKING = {"run", "resume", "reply", "deliver", "serve", "worker", "lab"}
 
+# Aliases, so that `--help` can read the commands' signatures without importing the classes.
+type Task = agentreach.Task
 type Workspace = agentreach.Workspace
-"""An alias, so that `--help` can read the commands' signatures without importing the class."""
 
 WorkspaceOption = Annotated[
     Path | None,

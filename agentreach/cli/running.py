@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import agentreach as ar
-from agentreach.cli.app import Workspace, command, group
+from agentreach.cli.app import Task, Workspace, command, group
 from agentreach.cli.sharing import taking
 from agentreach.protocol.errors import BadInput
 lazy from agentreach.protocol import documents
@@ -31,7 +31,7 @@ approvals = group("approvals", "List, approve and reject calls that wait for a p
 class Stopped:
     """A task that has stopped. A script can tell from the exit code whether it failed."""
 
-    task: ar.Task
+    task: Task
 
     @property
     def exit_code(self) -> int:
@@ -121,7 +121,7 @@ def reply(
 
 
 @command("cancel", within=tasks)
-def cancel(ws: Workspace, task_id: TaskId, by: Person = "operator", reason: str = "") -> ar.Task:
+def cancel(ws: Workspace, task_id: TaskId, by: Person = "operator", reason: str = "") -> Task:
     """End a task that has not finished."""
     return ws.tasks.cancel(task_id, by=ar.User(by), reason=reason)
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import agentreach as ar
-from agentreach.cli.app import Workspace, command, group
+from agentreach.cli.app import Task, Workspace, command, group
 from agentreach.cli.running import Person, Roles, TaskId, parse_json, tasks
 
 WorkflowName = Annotated[str, typer.Argument(metavar="WORKFLOW", help="As module:attribute.")]
@@ -27,7 +27,7 @@ def move(
     reason: Annotated[str, typer.Option(help="Why, for the audit trail.")],
     set: Annotated[str, typer.Option(help="Fields of the data to set, as a JSON object.")] = "{}",
     role: Roles = None,
-) -> Any:
+) -> Task:
     """Put a workflow's task in another state."""
     who, data = ar.User(by, role or ()), parse_json(set, "--set")
     return ws.tasks.move(task_id, state, by=who, reason=reason, data=data)

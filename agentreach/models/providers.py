@@ -17,6 +17,8 @@ from agentreach.models.failures import ProviderError, reported_failure
 from agentreach.protocol.canonical import dump_json, plain
 from agentreach.protocol.errors import BadInput
 from agentreach.protocol.messages import Message, Reply, ToolDefinition
+
+# It needs asyncio, a third of the time that it would take to import and define an agent.
 lazy from agentreach.models.clients import client_for, load_sdk
 
 # The SDKs insist on a key, and a local server ignores it.

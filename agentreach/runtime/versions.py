@@ -44,14 +44,22 @@ def _constant(value: Any, depth: int) -> str:
 
 def _code_text(code: CodeType) -> str:
     """Names and constants, not bytecode, which differs between Python versions."""
-    # Small numbers and the commonest constants are in the instructions, not in `co_consts`.
-    loaded = (step.argval for step in dis.get_instructions(code) if step.opname in _LOADS)
     constants = [
-        _code_text(value) if isinstance(value, CodeType) else repr(value)
-        for value in loaded
-        if isinstance(value, CodeType | str | int | float)
+        value if isinstance(value, str) else _code_text(code.co_consts[value])
+        for value in _constants(code)
     ]
     return f"{code.co_qualname}{code.co_names}{constants}"
+
+
+@lru_cache(maxsize=256)
+def _constants(code: CodeType) -> list[str | int]:
+    """Each as text, or inner code as its index, since code that is equal can differ in its name."""
+    # Small numbers and the commonest constants are in the instructions, not in `co_consts`.
+    return [
+        step.arg or 0 if isinstance(step.argval, CodeType) else repr(step.argval)
+        for step in dis.get_instructions(code)
+        if step.opname in _LOADS and isinstance(step.argval, CodeType | str | int | float)
+    ]
 
 
 @lru_cache(maxsize=256)
